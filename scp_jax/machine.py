@@ -38,6 +38,11 @@ def keep_compiled_programs() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE / "compiled"))
 
 
+def collect_garbage_rarely() -> None:
+    """Importing JAX and tracing make many objects that stay, and each collection visits them."""
+    gc.set_threshold(50_000)
+
+
 @contextlib.contextmanager
 def paused_collector() -> Iterator[None]:
     """While millions of objects are made to stay, looking among them for garbage is wasted."""

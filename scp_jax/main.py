@@ -21,7 +21,7 @@ from scp_jax.commands import (
     train,
 )
 from scp_jax.errors import UserError, nearest
-from scp_jax.machine import keep_compiled_programs, keep_freed_memory
+from scp_jax.machine import collect_garbage_rarely, keep_compiled_programs, keep_freed_memory
 from scp_jax.stopping import Stopped
 
 COMMANDS = {
@@ -41,6 +41,7 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     keep_freed_memory()
     keep_compiled_programs()
+    collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Captions are UTF-8 in any locale, and a file's name keeps its own bytes.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.nn.initializers import Initializer
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Bool, Float
 
@@ -40,11 +41,18 @@ class Dense(nn.Module):
         if self.has_variable("params", TURNED):
             rows = turned_product(rows, self.get_variable("params", TURNED))
         else:
-            kernel = self.param("kernel", nn.initializers.xavier_uniform(), shape)
+            kernel = self._weights("kernel", nn.initializers.xavier_uniform(), shape)
             rows = product(rows, kernel, kernel.dtype if self.dtype is None else self.dtype)
         if self.biased:
-            rows += self.param("bias", nn.initializers.constant(self.initial_bias), shape[1:])
+            rows += self._weights("bias", nn.initializers.constant(self.initial_bias), shape[1:])
         return rows.reshape(*x.shape[:-1], self.features)
+
+    @nn.nowrap
+    def _weights(self, name: str, initial: Initializer, shape: tuple[int, ...]) -> Array:
+        # `param` would trace the initialiser at every use, which is a fifth of tracing a model.
+        if self.has_variable("params", name):
+            return self.get_variable("params", name)
+        return self.param(name, initial, shape)
 
 
 def layer_norm(name: str | None = None) -> nn.LayerNorm:

@@ -112,8 +112,13 @@ class _VisionTransformer(nn.Module):
 
     @nn.nowrap
     def blocks(self, x: Float[Array, "batch n width"], epsilon: float) -> Array:
+        # The layers are alike, so under `jit` one trace serves them all.
+        block = _Block(self.heads, self.hidden, self.activation, epsilon, parent=None)
+        shape = x.shape
+        init = jax.jit(lambda key: block.init(key, jnp.zeros(shape))["params"])
+        apply = jax.jit(lambda params, x: block.apply({"params": params}, x))
         for layer in range(self.layers):
-            x = _Block(self.heads, self.hidden, self.activation, epsilon, name=f"layers_{layer}")(x)
+            x = apply(self.param(f"layers_{layer}", init), x)
         return x
 
 
@@ -124,9 +129,8 @@ class SiglipTransformer(_VisionTransformer):
     def __call__(self, pixels: Float[Array, "batch size size 3"]) -> Outputs:
         x = nn.Dense(self.width, name="patch_embedding")(patches(pixels, self.patch))
         x = _norm(self.blocks(self.positioned(x), 1e-6), "post_layernorm", 1e-6)
-        return x, _AttentionPool(self.heads, self.hidden, self.activation, 1e-6, name="head")(x)[
-            :, 0
-        ]
+        pool = _AttentionPool(self.heads, self.hidden, self.activation, 1e-6, name="head")
+        return x, pool(x)[:, 0]
 
 
 class ClipTransformer(_VisionTransformer):
