@@ -128,14 +128,18 @@ def build_model(config: Config, language: Language) -> CaptionModel:
     return choose(MODELS, config.model.name, "model.name")(config, language)
 
 
+def _initialiser(model: CaptionModel, spec: FeatureSpec) -> Callable[[jax.Array], Params]:
+    pictures = blank_pictures(1, spec, int(model.reads_objects))
+    captions = Captions(*[np.zeros((1, 1), np.int32)] * 4)
+    return lambda key: dict(model.init(key, pictures, captions)["params"])
+
+
 def initial_params(model: CaptionModel, spec: FeatureSpec, seed: int) -> Params:
-    pictures = jax.eval_shape(lambda: blank_pictures(1, spec, int(model.reads_objects)))
-    captions = Captions(*[jax.ShapeDtypeStruct((1, 1), np.int32)] * 4)
-    return dict(model.lazy_init(jax.random.key(seed), pictures, captions)["params"])
+    return dict(jax.jit(_initialiser(model, spec))(jax.random.key(seed)))
 
 
 def param_shapes(model: CaptionModel, spec: FeatureSpec) -> Params:
-    return dict(jax.eval_shape(lambda: initial_params(model, spec, 0)))
+    return dict(jax.eval_shape(lambda: _initialiser(model, spec)(jax.random.key(0))))
 
 
 def with_detector(params: Params, detector: Params) -> Params:
