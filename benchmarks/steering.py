@@ -14,14 +14,14 @@ from scp_jax.config import flatten, resolve
 from scp_jax.data.inputs import Inputs
 from scp_jax.machine import keep_freed_memory
 from scp_jax.metrics.scores import Scoring, score_captions
-from scp_jax.models.build import build_model, param_shapes
+from scp_jax.models.build import build_model
 from scp_jax.sources import load_dataset, prepare_features
 from scp_jax.storage.saved_model import open_model
 from scp_jax.text.tokenizer import tokenize
 from scp_jax.training.devices import Devices
 from scp_jax.training.steering import SteeredPredictor, steering_for
 
-PICTURES, SHOWN = 200, 12
+PICTURES, SHOWN = 200, 30
 
 
 def main() -> None:
@@ -40,7 +40,7 @@ def main() -> None:
     references = [example.captions for example in chosen.examples]
     model = build_model(config, language)
     predictor = SteeredPredictor(model, language, config, Devices(jax.devices()[:1]))
-    params = predictor.prepare(saved.params(param_shapes(model, saved.run.features)))
+    params = predictor.prepare(saved.params())
     pictures = Inputs(store)([example.name for example in chosen.examples], len(references))
 
     def caption(title: str, wanted: list[list[str]], unwanted: list[list[str]]) -> list[str]:

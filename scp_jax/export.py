@@ -13,10 +13,9 @@ from scp_jax.data.annotations.read import annotation_paths
 from scp_jax.data.dataset import SPLITS
 from scp_jax.errors import UserError
 from scp_jax.metrics.scores import Scores
-from scp_jax.models.build import build_model, param_shapes
 from scp_jax.sources import load_dataset
 from scp_jax.storage.description import Run
-from scp_jax.storage.exported import write_exported
+from scp_jax.storage.exported import check_target, write_exported
 from scp_jax.storage.results import Results
 from scp_jax.storage.saved_model import open_model
 
@@ -46,8 +45,9 @@ def export(workdir: str, target: Path, stage: str | None = None, half: bool = Fa
     saved = open_model(workdir, stage)
     if saved.run_folder is None:
         raise UserError(f"{workdir} is exported already. Copy that folder, or give a run folder.")
+    check_target(target)
     run, scores = saved.run, Results(saved.run_folder).scores(saved.stage)
-    params = saved.params(param_shapes(build_model(run.config, run.language), run.features))
+    params = saved.params()
     facts = {
         "Model": _model(run, sum(leaf.size for leaf in jax.tree.leaves(params)), half),
         "Data": _data(run.config.data, saved.run_folder),

@@ -9,7 +9,7 @@ import numpy as np
 
 from scp_jax.config import IMPORTED, Config, TextConfig
 from scp_jax.errors import UserError
-from scp_jax.models.build import Params, build_model, param_shapes
+from scp_jax.models.build import Params
 from scp_jax.storage.description import Run
 from scp_jax.storage.run_folder import RunFolder
 from scp_jax.storage.saved_model import open_model
@@ -59,10 +59,7 @@ def extended(known: Language, new: Language, corpus: Corpus, config: TextConfig)
 
 
 def start_params(name: str, shapes: Params) -> Params:
-    saved = open_model(name)
-    run = saved.run
-    params = saved.params(param_shapes(build_model(run.config, run.language), run.features))
-    return grown(params, shapes)
+    return grown(open_model(name).params(), shapes)
 
 
 def grown(params: Params, shapes: Params) -> Params:

@@ -19,7 +19,7 @@ from scp_jax.data.prefetch import chunks
 from scp_jax.data.store import FeatureSpec, Regions
 from scp_jax.errors import UserError
 from scp_jax.found_objects import FoundObjects
-from scp_jax.models.build import Params, build_model, param_shapes
+from scp_jax.models.build import Params, build_model
 from scp_jax.sources import absolute_annotations, load_dataset, prepare_features
 from scp_jax.storage.saved_model import SavedModel, open_model
 from scp_jax.training.devices import Devices
@@ -35,7 +35,7 @@ class TrainedModel:
         self.name, self.config, self.features = saved.name, config, saved.run.features
         self._run_folder, self._language = saved.run_folder, saved.run.language
         self._model = build_model(config, self._language)
-        self._params = saved.params(param_shapes(self._model, self.features))
+        self._params = saved.params()
         parts = self._model, self._language, config, Devices(), attention
         self._predictor, self._steered = Predictor(*parts), SteeredPredictor(*parts)
 
@@ -122,12 +122,8 @@ class TrainedModel:
                 if other or not own:
                     kind = [each.features for each in members].index(member.features)
                     config = resolve(flatten(config) | {"data.features": f"{scratch}/{kind}"})
-                objects = member._objects(dataset, own_data=bool(member._run_folder))
-                store, dataset = prepare_features(
-                    dataset, config, member._run_folder or Path(scratch)
-                )
-                member._check_features(store.spec)
-                inputs.append(Inputs(store, objects))
+                read, dataset = member._inputs(dataset, config, member._run_folder or Path(scratch))
+                inputs.append(read)
             if not companions:
                 return evaluate(self._predictor, self._params, inputs[0], dataset.examples)
             return evaluate(
@@ -140,18 +136,22 @@ class TrainedModel:
     def explain(self, chosen: Dataset) -> Evaluation:
         """Captions some of the run's own pictures, and says where their regions are."""
         assert self._run_folder is not None
-        objects = self._objects(chosen, own_data=True)
-        store, chosen = prepare_features(chosen, self.config, self._run_folder)
-        self._check_features(store.spec)
-        done = evaluate(self._predictor, self._params, Inputs(store, objects), chosen.examples)
-        pairs = zip(
-            done.predictions, store.read_regions([e.name for e in done.examples]), strict=True
-        )
+        inputs, chosen = self._inputs(chosen, self.config, self._run_folder)
+        done = evaluate(self._predictor, self._params, inputs, chosen.examples)
+        stored = inputs.store.read_regions([example.name for example in done.examples])
+        pairs = zip(done.predictions, stored, strict=True)
         placed = [dataclasses.replace(found, boxes=regions.boxes) for found, regions in pairs]
         return dataclasses.replace(done, predictions=placed)
 
     def was_trained_on(self, annotations: str) -> bool:
         return absolute_annotations(annotations) == self.config.data.annotations
+
+    def _inputs(self, dataset: Dataset, config: Config, workdir: Path) -> tuple[Inputs, Dataset]:
+        """What the model reads of `dataset`, and the part of it that can be read."""
+        objects = self._objects(dataset, own_data=bool(self._run_folder))
+        store, dataset = prepare_features(dataset, config, workdir)
+        self._check_features(store.spec)
+        return Inputs(store, objects), dataset
 
     def _objects(self, dataset: Dataset, own_data: bool) -> ObjectSource | None:
         if not self._model.reads_objects:

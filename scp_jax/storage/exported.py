@@ -44,13 +44,16 @@ class ExportedModel:
         return dict(unflatten_dict({k: x.astype(np.float32) for k, x in stored.items()}, sep="/"))
 
 
+def check_target(target: Path) -> None:
+    if target.exists() and (target.is_file() or any(target.iterdir())):
+        raise UserError(f"{target} is already there. Give a new folder, or delete that first.")
+
+
 def write_exported(
     target: Path, run: Run, params: Any, notes: Mapping[str, Any], card: str, half: bool
 ) -> None:
     """`target` appears whole, or not at all."""
     target = Path(os.path.abspath(target))
-    if target.exists() and (target.is_file() or any(target.iterdir())):
-        raise UserError(f"{target} is already there. Give a new folder, or delete that first.")
     target.parent.mkdir(parents=True, exist_ok=True)
     leaves = flatten_dict(params, sep="/").items()
     weights = {name: np.ascontiguousarray(x, "f2" if half else "f4") for name, x in leaves}

@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from scp_jax import hub
 from scp_jax.buckets import location
 from scp_jax.config import BUNDLED
 from scp_jax.errors import UserError
+from scp_jax.models.build import Params, build_model, param_shapes
 from scp_jax.storage import exported
 from scp_jax.storage.description import Run
 from scp_jax.storage.run_folder import RunFolder
@@ -23,7 +23,11 @@ class SavedModel:
     run_folder: Path | None  # None for an exported model, which has no data of its own.
     stage: str
     run: Run
-    params: Callable[[Any], dict[str, Any]]  # The weights, from their shapes.
+    _read: Callable[[Params], Params]  # The weights, from their shapes.
+
+    def params(self) -> Params:
+        run = self.run
+        return self._read(param_shapes(build_model(run.config, run.language), run.features))
 
 
 def open_model(name: str, stage: str | None = None) -> SavedModel:
