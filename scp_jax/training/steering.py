@@ -20,6 +20,8 @@ from scp_jax.training.policy import Policy
 from scp_jax.training.prediction import Predictor
 
 MAX_REQUIRED = 8  # Each adds a whole beam to the search.
+# In a narrow beam, captions that force a word in early crowd out those where it fits later.
+_LEAST_BANK = 16
 
 
 class Steering(NamedTuple):
@@ -70,7 +72,9 @@ class SteeredPredictor(Predictor):
     ) -> tuple[Memory, Search]:
         policy, (seen, steering) = Policy(self._model, params), pictures
         memory, banks = policy.encode(seen, edits=steering.edits), steering.required.shape[1] + 1
-        search = policy.search(memory, beams * banks, self._config.text.max_words + 1)
+        if banks > 1:
+            beams = max(beams, _LEAST_BANK) * banks
+        search = policy.search(memory, beams, self._config.text.max_words + 1)
         return memory, dataclasses.replace(
             search,
             constraint=lambda *_: steering.allowed[:, None],
