@@ -1,14 +1,24 @@
+import importlib.metadata
 import os
 import shutil
 from pathlib import Path
 
 os.environ["NO_GCE_CHECK"] = "true"  # tensorflow-datasets would look for a cloud's metadata server.
+# The models here are tiny, so compiling them is most of the time. Processes that tests start
+# inherit these. XLA aborts at a flag that it does not know, so those are tied to a release.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    )
 
 import fsspec
 import hypothesis
 import jax
 import pytest
 
+from scp_jax.machine import collect_garbage_rarely
 from tests.support.bucket import Bucket
 from tests.support.cli import TINY, Cli
 
@@ -16,8 +26,7 @@ from tests.support.cli import TINY, Cli
 for protocol in Bucket.protocol:
     fsspec.register_implementation(protocol, Bucket, clobber=True)
 jax.config.update("jax_num_cpu_devices", 4)
-# The models here are tiny, so compiling them is most of the time.
-jax.config.update("jax_disable_most_optimizations", True)
+collect_garbage_rarely()
 # Accelerators round float32 products more coarsely than the comparisons here allow.
 jax.config.update("jax_default_matmul_precision", "highest")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -25,10 +34,11 @@ hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _compile_each_program_once(tmp_path_factory):
-    folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+def _compile_each_program_once(tmp_path_factory, worker_id):
+    own = tmp_path_factory.getbasetemp()
+    of_all_workers = own if worker_id == "master" else own.parent
+    folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = str(of_all_workers / "compiled")
     jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 @pytest.fixture(scope="session")

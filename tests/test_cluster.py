@@ -17,10 +17,8 @@ pytestmark = pytest.mark.cluster
 
 
 @pytest.fixture(autouse=True)
-def _compile_quickly_on_a_cpu(monkeypatch):
+def _on_a_cpu(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
-    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 
 
 @pytest.fixture

@@ -29,7 +29,9 @@ def program(tmp_path_factory):
         (folder / "site" / f"{name}.py").write_text("raise ImportError")
     hub = os.environ.get("HF_HOME", Path.home() / ".cache/huggingface")
     environment = os.environ | {"PYTHONPATH": str(folder / "site"), "HF_HOME": str(hub)}
-    del environment["JAX_COMPILATION_CACHE_DIR"]
+    for for_tests_only in ("JAX_COMPILATION_CACHE_DIR", "JAX_DISABLE_MOST_OPTIMIZATIONS"):
+        del environment[for_tests_only]
+    environment.pop("XLA_FLAGS", None)
 
     def program(workdir, *arguments):
         own = environment | {"XDG_CACHE_HOME": str(workdir)}
