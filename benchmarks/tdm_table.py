@@ -11,26 +11,33 @@ import subprocess
 import sys
 from pathlib import Path
 
+from scp_jax.storage.run_folder import RunFolder
+
 DECODERS = (
     "up_down", "lstm_a4", "nic", "adaptive", "transformer", "att_fcn", "lstm_a3", "lstm_a5", "nbt"
 )  # fmt: skip
 ABLATED = ("up_down", "lstm_a4")
 VARIANTS = ("none", "control", "tdm", "tdm_tam")
-# It trains the detector, which would come out the same in every run.
-FIRST = ("up_down", "tdm_tam")
 
 
 def python(*arguments: object) -> None:
     subprocess.run([sys.executable, "-m", *map(str, arguments)], check=True, stdout=sys.stderr)
 
 
-def train(data: Path, out: Path, name: str, enrich: str) -> dict[str, dict[str, float]]:
+def run_with_detector(out: Path) -> Path | None:
+    finished = sorted(metrics.parent for metrics in out.glob("*/metrics.json"))
+    return next((run for run in finished if "detector" in RunFolder(run).begun_stages()), None)
+
+
+def train(data: Path, first: Path, name: str, enrich: str) -> dict[str, dict[str, float]]:
+    """The first run trains the detector, which would come out the same in every run."""
+    out = first.parent
     workdir, detections = out / f"{name}-{enrich}", out / "detections.json"
     settings: dict[str, object] = {"model.name": name, "model.enrich": enrich}
     settings |= {"data.annotations": data, "data.images": data / "images"}
     settings["data.features"] = out / "features"
-    if (name, enrich) != FIRST:
-        settings["detector.copy_from"] = out / "-".join(FIRST)
+    if workdir != first:
+        settings["detector.copy_from"] = first
     if name == "nbt":
         settings["data.detections"] = detections
         if not detections.exists():
@@ -48,7 +55,8 @@ def main() -> None:
     options = parser.parse_args()
     pairs = [(name, enrich) for name in options.only for enrich in ("tdm_tam", "none")]
     pairs += [(name, e) for name in options.only if name in ABLATED for e in ("control", "tdm")]
-    scores = {p: train(options.data, options.out, *p) for p in dict.fromkeys([FIRST, *pairs])}
+    first = run_with_detector(options.out) or options.out / "-".join(pairs[0])
+    scores = {pair: train(options.data, first, *pair) for pair in pairs}
 
     print(f"| Decoder | {' | '.join(VARIANTS)} | Gain |\n|{'---|' * (len(VARIANTS) + 2)}")
     for name in options.only:
@@ -62,7 +70,7 @@ def main() -> None:
             after - before for after, before in zip(cider["tdm_tam"], cider["none"], strict=True)
         )
         print(f"| `{name}` | {' | '.join(cells)} |", "{:+.1f} ({:+.1f}) |".format(*gain))
-    lines = map(json.loads, (options.out / "-".join(FIRST) / "log.jsonl").read_text().splitlines())
+    lines = map(json.loads, (first / "log.jsonl").read_text().splitlines())
     last = [line for line in lines if line["stage"] == "detector"][-1]
     print(
         f"\nTest CIDEr (validation). The detector's top concepts on validation: precision "
