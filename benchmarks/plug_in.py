@@ -20,7 +20,7 @@ from scp_jax.training.devices import Devices
 from scp_jax.training.stages import xe_stage
 from scp_jax.training.update import Shared, initial_state, make_step
 
-PICTURES, REGIONS, CHANNELS, ROUNDS = 32, 36, 2048, 9
+PICTURES, REGIONS, CHANNELS, ROUNDS = 32, 36, 2048, 31
 
 
 def make_timer(work: Workload, enrich: str) -> Callable[[], float]:
@@ -61,8 +61,8 @@ def main() -> None:
         print(
             f"{enrich}: {statistics.median(seconds):.3f} s ({min(seconds):.3f}-{max(seconds):.3f})"
         )
-    added = sorted(enriched / plain - 1 for plain, enriched in rounds)
-    print(f"The plug-in adds {statistics.median(added):.1%} ({added[0]:.1%} to {added[-1]:.1%}).")
+    low, median, high = statistics.quantiles(enriched / plain - 1 for plain, enriched in rounds)
+    print(f"The plug-in adds {median:.1%} (quartiles: {low:.1%} to {high:.1%}).")
 
 
 if __name__ == "__main__":
