@@ -57,10 +57,15 @@ class Captioner:
         *,
         stage: str | None = None,
         beam: int | None = None,
+        samples: int | None = None,
         detections: PathLike | None = None,
     ) -> "Captioner":
         """`model` is a run folder, an exported folder or a Hub name. By default it is our own."""
-        changes = {"decode.beam_size": beam, "data.detections": detections}
+        changes = {
+            "decode.beam_size": beam,
+            "decode.samples": samples,
+            "data.detections": detections,
+        }
         return cls(TrainedModel.load(str(model), stage, changes))
 
     @overload

@@ -46,12 +46,16 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add_stage_option(parser)
     parser.add_argument("--beam", metavar="K", help="the beam size (default: the run's own)")
     parser.add_argument(
+        "--samples", metavar="N", help="choose the beam's caption that is most like N drawn ones"
+    )
+    parser.add_argument(
         "--detections", type=path, metavar="FILE", help="the pictures' objects, for an nbt model"
     )
 
 
 def read_model_options(options: argparse.Namespace) -> dict[str, object]:
-    return {"decode.beam_size": options.beam, "data.detections": options.detections}
+    decode = {"decode.beam_size": options.beam, "decode.samples": options.samples}
+    return decode | {"data.detections": options.detections}
 
 
 def path(text: str) -> Path:

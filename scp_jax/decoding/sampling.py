@@ -18,11 +18,11 @@ class _Samples(NamedTuple):
     found: Found
 
 
-def sample(search: Search, keys: Key[Array, " batch"]) -> Found:
+def sample(search: Search, keys: Key[Array, " batch"], least_chance: float = 0.0) -> Found:
     """Draws `search.beams` captions a picture, each picture from its own key.
 
-    The log-probabilities are those of the policy that drew them: renormalised over the words
-    that were allowed.
+    A word under `least_chance` is not drawn, unless it is the likeliest. The log-probabilities are
+    those of the policy that drew them: renormalised over the words that were allowed.
     """
 
     def unfinished(now: _Samples) -> Array:
@@ -30,6 +30,9 @@ def sample(search: Search, keys: Key[Array, " batch"]) -> Found:
 
     def advance(now: _Samples) -> _Samples:
         logits, state = search.next_words(now.state, now.found.words, now.last, now.position)
+        if least_chance:
+            least = jnp.minimum(jnp.log(least_chance), logits.max(axis=-1, keepdims=True))
+            logits = jnp.where(logits >= least, logits, -jnp.inf)
         step_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, now.position)
         drawn, chance = jax.vmap(_draw)(step_keys, logits)
         words = jnp.where(now.ended, PAD, drawn)

@@ -10,6 +10,7 @@ import numpy as np
 
 from scp_jax.config import Config
 from scp_jax.decoding.beam import beam_search
+from scp_jax.decoding.consensus import most_agreed
 from scp_jax.decoding.ensemble import ensemble
 from scp_jax.decoding.search import Search
 from scp_jax.models.interface import CaptionModel, ConceptGraph, Memory
@@ -100,7 +101,10 @@ class Predictor:
     def search_rows(self, params: Any, pictures: Any) -> Any:
         decode = self._config.decode
         memory, search = self._begin(params, pictures, decode.beam_size)
-        found, attention = beam_search(search, length_penalty=decode.length_penalty), None
+        keep = decode.beam_size if decode.samples else 1
+        found, attention = beam_search(search, keep, decode.length_penalty), None
+        if keep > 1:
+            found = most_agreed(found, search, decode.samples)
         if self._attention:
             attention = (
                 Policy(self._model, params).score(memory, as_captions(found.words)).attention

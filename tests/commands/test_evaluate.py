@@ -20,6 +20,12 @@ def test_it_repeats_the_pipelines_results(cli, finished_run, tmp_path, options, 
     assert read_json(output) == read_json(finished_run / f"captions/{stage}-{split}.json")
 
 
+def test_samples_choose_other_captions_of_the_beam(cli, finished_run, tmp_path):
+    output = tmp_path / "results.json"
+    cli.ok("evaluate", finished_run, "--stage=xe", "--samples=12", *PLAIN, "--output", output)
+    assert read_json(output) != read_json(finished_run / "captions/xe-test.json")
+
+
 def test_other_data_is_scored_and_leaves_the_run_as_it_was(cli, finished_run, tmp_path):
     draw_scenes(tmp_path, 90)
     before = snapshot(finished_run)

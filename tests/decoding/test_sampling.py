@@ -9,25 +9,27 @@ from scp_jax.text.vocabulary import END, START
 from tests.support import markov
 
 
-def chance(table, caption):
+def chance(table, caption, least):
     """A caption's probability when each step is renormalised over the words that may come."""
     path, product = (START, START, *caption), 1.0
     for i, word in enumerate(caption):
         allowed = [*markov.WORDS] * (i < markov.MAX_LENGTH - 1) + [END] * (i > 0)
         following = np.exp(table[path[i], path[i + 1]])
-        product *= following[word] / following[allowed].sum()
+        allowed = [w for w in allowed if following[w] >= min(least, following[allowed].max())]
+        product *= (word in allowed) * following[word] / following[allowed].sum()
     return product
 
 
-def test_captions_are_drawn_as_often_as_their_probability_says():
+@pytest.mark.parametrize("least", [0.0, 0.1])
+def test_captions_are_drawn_as_often_as_their_probability_says(least):
     table, draws = markov.chain(1), 20_000
-    found = jax.device_get(sample(markov.search(table, draws), jax.random.key(0)[None]))
+    found = jax.device_get(sample(markov.search(table, draws), jax.random.key(0)[None], least))
     drawn = [markov.unpadded(words) for words in found.words[0]]
     counts, possible = Counter(drawn), markov.all_captions(table[0])
     assert set(counts) <= set(possible)
     for caption in possible:
-        assert counts[caption] / draws == pytest.approx(chance(table[0], caption), abs=0.012)
-    expected = [chance(table[0], caption) for caption in drawn[:100]]
+        assert counts[caption] / draws == pytest.approx(chance(table[0], caption, least), abs=0.012)
+    expected = [chance(table[0], caption, least) for caption in drawn[:100]]
     np.testing.assert_allclose(np.exp(found.log_probabilities[0, :100]), expected, rtol=1e-4)
 
 

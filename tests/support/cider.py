@@ -17,11 +17,11 @@ class CiderD:
             for ngram in {g for words in captions for n in range(1, 5) for g in _ngrams(words, n)}
         )
 
+    def weight(self, ngram):
+        return math.log(self._pictures / max(self._frequency[ngram], 1))
+
     def _vector(self, words, order):
-        return {
-            ngram: count * math.log(self._pictures / max(self._frequency[ngram], 1))
-            for ngram, count in _ngrams(words, order).items()
-        }
+        return {ngram: count * self.weight(ngram) for ngram, count in _ngrams(words, order).items()}
 
     def __call__(self, candidate, references):
         total = 0.0
