@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from scp_jax.decoding.sampling import sample
-from scp_jax.decoding.search import Found, Search
+from scp_jax.decoding.search import Found, Search, is_word
+from scp_jax.text.cider import ORDERS, cider_of_counts
 from scp_jax.text.vocabulary import SPECIAL_TOKENS
 
-_ORDERS, _LENGTH_SIGMA = 4, 6.0  # CIDEr-D's.
 # Label smoothing spreads a tenth of the probability over all words, which would spoil most samples.
 _LEAST_CHANCE = 0.02
 
@@ -35,14 +35,12 @@ def similarity(
 ) -> Float[Array, "*pairs"]:
     """CIDEr-D against one reference, from 0 to 1."""
     own, theirs = _occurrences(candidate, candidate), _occurrences(candidate, reference)
-    squares = _weights(candidate) ** 2
-    # Sums run over places, not distinct n-grams, so each place bears its share of the n-gram.
-    overlap = (squares / jnp.maximum(own, 1) * jnp.minimum(own, theirs) * theirs).sum(axis=-1)
-    their_squares = _weights(reference) ** 2 * _occurrences(reference, reference)
-    scale = jnp.sqrt((squares * own).sum(axis=-1) * their_squares.sum(axis=-1))
-    gap = _is_word(candidate).sum(axis=-1) - _is_word(reference).sum(axis=-1)
-    penalty = jnp.exp(-(gap**2.0) / (2 * _LENGTH_SIGMA**2))
-    return (overlap / jnp.where(scale > 0, scale, 1)).mean(axis=-1) * penalty
+    idf = jnp.where(own > 0, _weights(candidate), 0)
+    squares = _weights(reference) ** 2 * _occurrences(reference, reference)
+    their_norms = jnp.sqrt(squares.sum(axis=-1))
+    gap = is_word(candidate).sum(axis=-1) - is_word(reference).sum(axis=-1)
+    of_reference = theirs[..., None], their_norms[..., None], gap[..., None]
+    return cider_of_counts(idf, own, *of_reference)[..., 0]
 
 
 def _weights(words: Int[Array, "*batch length"]) -> Float[Array, "*batch orders length"]:
@@ -51,7 +49,7 @@ def _weights(words: Int[Array, "*batch length"]) -> Float[Array, "*batch orders 
     But ids are ranks by frequency, so by Zipf's law the log of a word's rank stands in for its IDF.
     """
     ranks = jnp.maximum(words - len(SPECIAL_TOKENS) + 1, 1)
-    ahead = [jnp.roll(jnp.log(ranks), -shift, axis=-1) for shift in range(_ORDERS)]
+    ahead = [jnp.roll(jnp.log(ranks), -shift, axis=-1) for shift in range(ORDERS)]
     return jnp.stack(ahead, axis=-2).cumsum(axis=-2)
 
 
@@ -59,11 +57,7 @@ def _occurrences(
     words: Int[Array, "*#pairs length"], within: Int[Array, "*#pairs length"]
 ) -> Int[Array, "*pairs orders length"]:
     """How often the n-gram that starts at each place of `words` is found in `within`."""
-    same = (words[..., :, None] == within[..., None, :]) & _is_word(words)[..., None]
+    same = (words[..., :, None] == within[..., None, :]) & is_word(words)[..., None]
     # A caption's last place is never a word, so no n-gram rolls round the end.
-    ahead = [jnp.roll(same, -shift, axis=(-2, -1)) for shift in range(_ORDERS)]
+    ahead = [jnp.roll(same, -shift, axis=(-2, -1)) for shift in range(ORDERS)]
     return jnp.stack([run.sum(axis=-1) for run in accumulate(ahead, jnp.logical_and)], axis=-2)
-
-
-def _is_word(ids: Array) -> Array:
-    return ids >= len(SPECIAL_TOKENS)

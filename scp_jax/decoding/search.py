@@ -47,13 +47,16 @@ class Found(NamedTuple):
     log_probabilities: Float[Array, "batch captions"]
 
 
+def is_word(ids: Int[Array, "*shape"]) -> Bool[Array, "*shape"]:
+    return ids >= len(SPECIAL_TOKENS)
+
+
 def allowed_words(
     positions: Int[Array, "*shape"], vocabulary: int, max_length: int
 ) -> Bool[Array, "*shape vocabulary"]:
     """A caption has at least one word, no special token but its end, and always ends."""
     ids, position = jnp.arange(vocabulary), positions[..., None]
-    is_word = ids >= len(SPECIAL_TOKENS)
-    return (is_word & (position < max_length - 1)) | ((ids == END) & (position > 0))
+    return (is_word(ids) & (position < max_length - 1)) | ((ids == END) & (position > 0))
 
 
 def in_groups(scores: Float[Array, "*batch vocabulary"]) -> Float[Array, "*batch groups size"]:

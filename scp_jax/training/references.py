@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
+from scp_jax.text.cider import ORDERS
 from scp_jax.text.corpus import Corpus, owners
 from scp_jax.text.vocabulary import END, PAD, UNKNOWN
-from scp_jax.training.reward import ORDERS, IdfTable, References, ngram_key
+from scp_jax.training.reward import IdfTable, References, ngram_key
 
 # These hold any picture of COCO or Flickr, so that one compiled step serves them.
 _USUAL_TOKENS, _USUAL_REFERENCES = 256, 8

@@ -6,10 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from scp_jax.text.cider import ORDERS, cider_of_counts
 from scp_jax.text.vocabulary import PAD
-
-ORDERS = 4
-_LENGTH_SIGMA = 6.0
 
 
 class IdfTable(NamedTuple):
@@ -42,7 +40,7 @@ def cider_d(
     """On pycocoevalcap's scale, where 1.0 is a paper's 100."""
     high, low, whole = _ngrams(candidates)  # [batch, captions, orders, length]
     their_high, their_low, _ = _ngrams(references.words[:, None])
-    idf = _look_up(table, high, low)
+    idf = jnp.where(whole, _look_up(table, high, low), 0)
 
     def matches(other_high: Array, other_low: Array) -> Bool[Array, "... length others"]:
         same_high = high[..., None] == other_high[..., None, :]
@@ -53,19 +51,11 @@ def cider_d(
     their_counts = jnp.einsum(
         "bcolt,btr->bcolr", matches(their_high, their_low).astype(jnp.float32), membership
     )
-    counts = jnp.maximum(matches(high, low).sum(axis=-1), 1)
-    # Sums run over places, not distinct n-grams, so each place bears its share of the n-gram.
-    share = jnp.where(whole, idf**2 / counts, 0)
-    norms = jnp.sqrt((share * counts**2).sum(axis=-1))
-    clipped = jnp.minimum(counts[..., None], their_counts) * their_counts
-    overlap = (share[..., None] * clipped).sum(axis=-2)  # [batch, captions, orders, references]
-    scale = norms[..., None] * references.norms.swapaxes(1, 2)[:, None]
-    similarity = (overlap / jnp.where(scale > 0, scale, 1)).mean(axis=2)
-
-    gap = (candidates != PAD).sum(axis=-1)[..., None] - references.lengths[:, None]
-    penalised = similarity * jnp.exp(-(gap**2.0) / (2 * _LENGTH_SIGMA**2))
+    their_norms = references.norms.swapaxes(1, 2)[:, None]
+    gaps = (candidates != PAD).sum(axis=-1)[..., None] - references.lengths[:, None]
+    each = cider_of_counts(idf, matches(high, low).sum(axis=-1), their_counts, their_norms, gaps)
     present = jnp.maximum((references.lengths > 0).sum(axis=1, keepdims=True), 1)
-    return 10 * penalised.sum(axis=-1) / present
+    return 10 * each.sum(axis=-1) / present
 
 
 def _ngrams(words: Int[Array, "*batch length"]) -> tuple[Array, Array, Array]:

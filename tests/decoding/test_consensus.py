@@ -10,7 +10,6 @@ from scp_jax.decoding.beam import beam_search
 from scp_jax.decoding.consensus import most_agreed, similarity
 from scp_jax.decoding.search import Found
 from scp_jax.text.vocabulary import END, PAD
-from tests.decoding.test_sampling import chance
 from tests.support import markov
 from tests.support.cider import CiderD
 
@@ -38,7 +37,7 @@ def test_with_many_samples_the_choice_has_the_highest_expected_cider():
     beam = beam_search(markov.search(table, 5), keep=5)
     chosen, changed = most_agreed(beam, markov.search(table, 500), 4000), 0
     for row, own in enumerate(table):
-        drawn = {c: chance(own, c, 0.02) for c in markov.all_captions(own)}
+        drawn = {c: markov.chance(own, c, 0.02) for c in markov.all_captions(own)}
         expected = {
             c: sum(p * ByRank([])(c[:-1], [other[:-1]]) for other, p in drawn.items())
             for c in map(markov.unpadded, np.asarray(beam.words[row]))

@@ -5,19 +5,7 @@ import numpy as np
 import pytest
 
 from scp_jax.decoding.sampling import sample
-from scp_jax.text.vocabulary import END, START
 from tests.support import markov
-
-
-def chance(table, caption, least):
-    """A caption's probability when each step is renormalised over the words that may come."""
-    path, product = (START, START, *caption), 1.0
-    for i, word in enumerate(caption):
-        allowed = [*markov.WORDS] * (i < markov.MAX_LENGTH - 1) + [END] * (i > 0)
-        following = np.exp(table[path[i], path[i + 1]])
-        allowed = [w for w in allowed if following[w] >= min(least, following[allowed].max())]
-        product *= (word in allowed) * following[word] / following[allowed].sum()
-    return product
 
 
 @pytest.mark.parametrize("least", [0.0, 0.1])
@@ -28,8 +16,10 @@ def test_captions_are_drawn_as_often_as_their_probability_says(least):
     counts, possible = Counter(drawn), markov.all_captions(table[0])
     assert set(counts) <= set(possible)
     for caption in possible:
-        assert counts[caption] / draws == pytest.approx(chance(table[0], caption, least), abs=0.012)
-    expected = [chance(table[0], caption, least) for caption in drawn[:100]]
+        assert counts[caption] / draws == pytest.approx(
+            markov.chance(table[0], caption, least), abs=0.012
+        )
+    expected = [markov.chance(table[0], caption, least) for caption in drawn[:100]]
     np.testing.assert_allclose(np.exp(found.log_probabilities[0, :100]), expected, rtol=1e-4)
 
 

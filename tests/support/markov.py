@@ -41,5 +41,16 @@ def all_captions(table):
     return captions
 
 
+def chance(table, caption, least):
+    """A caption's probability when each step is renormalised over the words that may come."""
+    path, product = (START, START, *caption), 1.0
+    for i, word in enumerate(caption):
+        allowed = [*WORDS] * (i < MAX_LENGTH - 1) + [END] * (i > 0)
+        following = np.exp(table[path[i], path[i + 1]])
+        allowed = [w for w in allowed if following[w] >= min(least, following[allowed].max())]
+        product *= (word in allowed) * following[word] / following[allowed].sum()
+    return product
+
+
 def unpadded(words):
     return tuple(int(word) for word in words if word != PAD)

@@ -36,7 +36,9 @@ def test_what_cannot_be_obeyed_is_named(wanted, unwanted, message):
         steering_for(wanted, unwanted, LANGUAGE, 3)
 
 
-@pytest.mark.parametrize(("name", "enrich", "samples"), [("scp", "none", 9), ("nbt", "tdm_tam", 0)])
+@pytest.mark.parametrize(
+    ("name", "enrich", "samples"), [("scp", "none", 0), ("scp", "none", 9), ("nbt", "tdm_tam", 0)]
+)
 def test_each_pictures_caption_and_concepts_obey_its_own_steering(name, enrich, samples):
     t = tiny({"model.name": name, "model.enrich": enrich, "decode.samples": samples})
     predictor = SteeredPredictor(t.model, t.language, t.config, Devices(jax.devices()[:1]), True)
