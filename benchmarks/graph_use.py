@@ -1,0 +1,78 @@
+"""Takes parts of a trained SCP's input away, and says how much worse it predicts validation words.
+
+python -m benchmarks.graph_use runs/flickr8k_ablations/scp/seed-0
+"""
+
+import argparse
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from scp_jax.data.batch import Batch
+from scp_jax.data.inputs import Inputs
+from scp_jax.data.loader import Loader
+from scp_jax.data.packing import CaptionBatches
+from scp_jax.models.build import Params, build_model
+from scp_jax.models.graph import empty_graph
+from scp_jax.models.interface import Memory
+from scp_jax.sources import load_dataset, prepare_features
+from scp_jax.storage.saved_model import open_model
+from scp_jax.text.corpus import Corpus
+from scp_jax.text.vocabulary import PAD
+from scp_jax.training.losses import cross_entropy
+from scp_jax.training.policy import Policy
+
+BATCH_SIZE = 50
+
+
+def likeness_of_nodes(memory: Memory) -> jax.Array:
+    """The mean cosine between two nodes of a picture, once what all pictures share is removed."""
+    nodes = memory.graph.states - memory.graph.states.mean(axis=0)
+    nodes /= jnp.linalg.norm(nodes, axis=-1, keepdims=True)
+    return (nodes @ nodes.mT).mean(where=~jnp.eye(nodes.shape[1], dtype=bool))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    folder = parser.parse_args().run
+    saved = open_model(str(folder))
+    config, language = saved.run.config, saved.run.language
+    dataset = load_dataset(config.data, folder)
+    store, chosen = prepare_features(dataset.with_examples(dataset.split("val")), config, folder)
+    corpus = Corpus.from_captions(example.captions for example in chosen.examples)
+    names = [example.name for example in chosen.examples]
+    loader = Loader(Inputs(store), names, corpus, language.concepts)
+    text = CaptionBatches(corpus, language.vocabulary, config.text.max_words, 1)
+    model = build_model(config, language)
+
+    @jax.jit
+    def measure(params: Params, batch: Batch) -> tuple[jax.Array, jax.Array]:
+        policy = Policy(model, params)
+        own = policy.encode(batch.pictures)
+        other = jax.tree.map(lambda rows: jnp.roll(rows, 1, axis=0), own)
+        edgeless = Policy(model.clone(join=empty_graph), params).encode(batch.pictures)
+        targets = batch.text.targets
+
+        def loss(memory: Memory) -> jax.Array:
+            predicted = policy.score(memory, batch.text).log_probabilities
+            return cross_entropy(predicted, targets, 0).sum()
+
+        memories = [own, edgeless, own._replace(graph=other.graph), other._replace(graph=own.graph)]
+        totals = jnp.array([*map(loss, memories), (targets != PAD).sum()])
+        return totals, likeness_of_nodes(own)
+
+    params, batches = saved.params(), loader.epoch(text, BATCH_SIZE, BATCH_SIZE, [0])
+    totals, likeness = zip(*(measure(params, batch) for batch, _ in batches), strict=True)
+    intact, *changed, tokens = np.sum(totals, axis=0)
+    print(f"Loss, in nats a word: {intact / tokens:.3f}")
+    changes = "Without edges", "With another picture's concepts", "With another picture's regions"
+    for change, loss in zip(changes, changed, strict=True):
+        print(f"{change}: {(loss - intact) / tokens:+.3f}")
+    print(f"Cosine between a picture's nodes: {np.mean(likeness):.2f}")
+
+
+if __name__ == "__main__":
+    main()
