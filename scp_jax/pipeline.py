@@ -1,11 +1,11 @@
 """Extraction, the concept detector, XE, SCST and evaluation, in order. It skips what is done."""
 
 import contextlib
-import dataclasses
 import functools
 import hashlib
 import logging
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import jax
@@ -97,7 +97,10 @@ class _Pipeline:
         self.objects = found.source(config, self.language, self.spec) if found else None
         self.copied_detector = self._copy_detector()
         self.devices = Devices()
-        self.predictor = Predictor(self.model, self.language, config, self.devices)
+        self.predictor = self.validator = Predictor(self.model, self.language, config, self.devices)
+        if config.decode.samples:  # Drawing them after every epoch would outlast the training.
+            plain = replace(config, decode=replace(config.decode, samples=0))
+            self.validator = Predictor(self.model, self.language, plain, self.devices)
 
     def run(self) -> dict[str, StageResult]:
         hosts.check_alike(
@@ -141,7 +144,7 @@ class _Pipeline:
 
     def _job_digest(self) -> str:
         # Hosts may keep their files in different places.
-        settings = dataclasses.replace(self.config, data=DataConfig(), extractor=ExtractorConfig())
+        settings = replace(self.config, data=DataConfig(), extractor=ExtractorConfig())
         return _digest([settings, self.spec.revision, self.dataset.examples])
 
     def _read_corpus(self) -> Corpus:
@@ -168,7 +171,7 @@ class _Pipeline:
     def _train_captioner(self, name: str, after: str | None) -> None:
         def validate(params: Params) -> dict[str, float] | None:
             return evaluate(
-                self.predictor, params, self.inputs, self.dataset.split("val")
+                self.validator, params, self.inputs, self.dataset.split("val")
             ).measured()
 
         stage = STAGES[name](self.config, self.model, self.corpus, self.language)
@@ -237,8 +240,8 @@ class _Pipeline:
         results, best = Results(self.folder.path), self.folder.checkpoints(name).best()
         assert best is not None
         source = {
-            "checkpoint": dataclasses.asdict(best),
-            "decode": dataclasses.asdict(self.config.decode),
+            "checkpoint": asdict(best),
+            "decode": asdict(self.config.decode),
             "data": self._data_digest(),
         }
         if stored := results.current(name, source):

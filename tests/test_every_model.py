@@ -78,6 +78,14 @@ def test_an_ensemble_of_a_model_with_itself_gives_its_captions(cli, nbt_run, tmp
     assert read_json(tmp_path / "both.json") == read_json(nbt_run / "captions/scst-test.json")
 
 
+def test_an_ensemble_chooses_by_expected_cider_as_one_model_does(cli, run_copy):
+    outputs = run_copy / "one.json", run_copy / "both.json"
+    for models, output in zip([[run_copy], [run_copy] * 2], outputs, strict=True):
+        cli.ok("evaluate", *models, "--samples=6", "--metrics=cider", "--output", output)
+    assert read_json(outputs[0]) == read_json(outputs[1])
+    assert read_json(outputs[0]) != read_json(run_copy / "captions/scst-test.json")
+
+
 def test_an_ensemble_joins_kinds_of_models_that_share_a_vocabulary(cli, nbt_run, run_copy):
     outputs = run_copy / "one.json", run_copy / "other.json"
     for models, output in zip([(run_copy, nbt_run), (nbt_run, run_copy)], outputs, strict=True):

@@ -54,6 +54,14 @@ def test_a_second_run_finds_nothing_to_do(cli, run_copy):
 
 
 @pytest.mark.cluster
+def test_samples_choose_the_scored_captions_but_not_the_checkpoint(cli, finished_run, tmp_path):
+    cli.ok(*TINY, "--workdir", tmp_path, "--config.decode.samples=6")
+    runs = tmp_path, finished_run
+    logged = [[line["val/CIDEr"] for line in read_log(run) if "val/CIDEr" in line] for run in runs]
+    assert logged[0] == logged[1]
+    assert read_json(tmp_path / "metrics.json") != read_json(finished_run / "metrics.json")
+
+
 def test_four_devices_train_as_one_does(cli, finished_run, tmp_path):
     assert "on 4 " in cli.ok(*TINY, "--workdir", tmp_path, devices=4).err
     one, four = ([line["loss"] for line in read_log(run)] for run in (finished_run, tmp_path))
