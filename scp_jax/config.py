@@ -81,6 +81,8 @@ class ModelConfig:
     norm: Literal["post", "pre"] = "post"
     dropout: float = _number(0.1, least=0, below=1)
     feature_dropout: float = _number(0.5, least=0, below=1)
+    region_dropout: float = _number(0.0, least=0, below=1)
+    tied_embeddings: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ class StageConfig:
     warmup: float = _number(0.1, least=0, below=1)
     decay: Literal["cosine", "constant"] = "cosine"
     gradient_clip: float = _number(0.1, least=1e-6)
+    weight_decay: float = _number(0.0, least=0)
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,9 @@ def test_every_model_grows_to_the_new_words_and_keeps_its_weights(name):
         np.testing.assert_array_equal(new[*map(slice, old.shape)], old)
 
 
-def test_the_grown_model_ranks_its_old_words_as_it_did():
-    t = tiny()
+@pytest.mark.parametrize("settings", [{}, {"model.tied_embeddings": True}])
+def test_the_grown_model_ranks_its_old_words_as_it_did(settings):
+    t = tiny(settings)
     language, model, shapes = larger(t)
     known = len(t.language.vocabulary)
     assert language.vocabulary[:known] == t.language.vocabulary

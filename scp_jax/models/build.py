@@ -73,12 +73,14 @@ def _encoder(config: Config, language: Language, reads_concepts: bool = False) -
         positions=config.extractor.name != IMPORTED,  # Only a grid's regions have an order.
         detector=_detector(config, language) if detects else None,
         plug_in=plug_in,
+        region_dropout=config.model.region_dropout,
     )
 
 
 def _decoder(config: Config, language: Language, sources: int) -> Decoder:
     layers, max_length = config.model.decoder_layers, config.text.max_words + 1
-    return Decoder(_blocks(config), layers, sources, len(language.vocabulary), max_length)
+    words, tied = len(language.vocabulary), config.model.tied_embeddings
+    return Decoder(_blocks(config), layers, sources, words, max_length, tied)
 
 
 def _transformer(config: Config, language: Language) -> CaptionModel:
@@ -104,7 +106,7 @@ def _recurrent(core: type[Core]) -> Builder:
         model, encoder = config.model, _encoder(config, language, core.reads_concepts)
         blocks = dataclasses.replace(encoder.blocks, pre_norm=False)
         sizes = Sizes(model.width, model.attention_width, model.dropout, blocks.dtype)
-        encoder = encoder.clone(blocks=blocks, layers=0, positions=False)
+        encoder = encoder.clone(blocks=blocks, layers=0, positions=False, region_dropout=0.0)
         return Recurrent(encoder, core(sizes, language), config.text.max_words + 1)
 
     return build

@@ -20,6 +20,9 @@ from scp_jax.models.layers import (
     KeyValues,
     Residual,
 )
+from scp_jax.models.products import product, transposed_copy, turned_product
+
+_SPREAD = 0.3  # Of the embeddings, at the start.
 
 
 class Source(NamedTuple):
@@ -104,15 +107,24 @@ class Decoder(nn.Module):
     sources: int
     vocabulary: int
     max_length: int
+    tied: bool = False  # One matrix embeds the words and scores them.
 
     def setup(self) -> None:
-        blocks, initial = self.blocks, nn.initializers.normal(0.3)
-        self.words = self.param("words", initial, (self.vocabulary, blocks.width))
+        blocks, initial = self.blocks, nn.initializers.normal(_SPREAD)
+        shape = self.vocabulary, blocks.width
+        if self.tied:
+            # Stored at the scale of an output layer, and read at that of the positions.
+            small = blocks.width**-0.5
+            self.scorer = self.param("words", nn.initializers.normal(small), shape)
+            self.words = self.scorer * (_SPREAD / small)
+            self.prior = self.param("prior", nn.initializers.zeros, shape[:1])
+        else:
+            self.words = self.param("words", initial, shape)
+            self.logits = Dense(self.vocabulary, blocks.dtype)
         self.positions = self.param("positions", initial, (self.max_length, blocks.width))
         self.dropout = Dropout(blocks.dropout)
         self.layer = [DecoderLayer(blocks, self.sources) for _ in range(self.layers)]
         self.final = FinalNorm(blocks)
-        self.logits = Dense(self.vocabulary, blocks.dtype)
 
     def __call__(
         self, sources: Sequence[Source], captions: Captions, noise: Noise = None
@@ -143,10 +155,21 @@ class Decoder(nn.Module):
         for layer, contexts, old in zip(self.layer, cache.contexts, cache.past, strict=True):
             x, new, _ = layer(x, ancestry, contexts, past=old, slot=slot)
             past.append(new)
-        return self._predict(x), DecoderCache(cache.contexts, past, ancestry, cache.position + 1)
+        following = DecoderCache(cache.contexts, past, ancestry, cache.position + 1)
+        return self._predict(x, searching=True), following
 
     def _embed(self, words: Array, positions: Array) -> Float[Array, "batch n width"]:
         return jnp.asarray(self.words)[words] + jnp.asarray(self.positions)[positions]
 
-    def _predict(self, x: Float[Array, "batch n width"]) -> Float[Array, "batch n vocabulary"]:
-        return jax.nn.log_softmax(self.logits(self.final(x)).astype(jnp.float32))
+    def _predict(
+        self, x: Float[Array, "batch n width"], searching: bool = False
+    ) -> Float[Array, "batch n vocabulary"]:
+        x = self.final(x)
+        if not self.tied:
+            return jax.nn.log_softmax(self.logits(x).astype(jnp.float32))
+        rows, dtype = x.reshape(-1, x.shape[-1]), self.blocks.dtype
+        if searching:  # No gradient is needed, and the matrix is turned as it is.
+            rows = turned_product(rows, jnp.asarray(self.scorer, dtype))
+        else:
+            rows = product(rows, transposed_copy(self.scorer), dtype)
+        return jax.nn.log_softmax(rows.reshape(*x.shape[:-1], -1) + self.prior)

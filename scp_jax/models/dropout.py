@@ -10,7 +10,7 @@ import zlib
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from scp_jax.models.interface import Noise
 
@@ -22,14 +22,35 @@ def _mix(x: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
     return x ^ (x >> 16)
 
 
+def _draw(
+    module: nn.Module, noise: UInt32[Array, " batch"], shape: tuple[int, ...]
+) -> UInt32[Array, "batch *shape"]:
+    layer = np.uint32(zlib.crc32("/".join(module.path).encode()))
+    seeds = _mix(noise ^ layer).reshape(-1, *[1] * len(shape))
+    return _mix(seeds + jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape))
+
+
 class Dropout(nn.Module):
     rate: float
 
     def __call__(self, x: Float[Array, "batch *rest"], noise: Noise) -> Float[Array, "batch *rest"]:
         if noise is None or self.rate == 0:
             return x
-        layer = np.uint32(zlib.crc32("/".join(self.path).encode()))
-        seeds = _mix(noise ^ layer).reshape(-1, *[1] * (x.ndim - 1))
-        elements = jnp.arange(math.prod(x.shape[1:]), dtype=jnp.uint32).reshape(x.shape[1:])
-        keep = _mix(seeds + elements) >= np.uint32(self.rate * 2**32)
+        keep = _draw(self, noise, x.shape[1:]) >= np.uint32(self.rate * 2**32)
         return jnp.where(keep, x * (1 / (1 - self.rate)), 0)
+
+
+class RegionDropout(nn.Module):
+    """Gives the regions to keep, or None for all. The others are never computed."""
+
+    rate: float
+
+    def __call__(
+        self, mask: Bool[Array, "batch regions"], noise: Noise
+    ) -> Int[Array, "batch kept"] | None:
+        if noise is None or self.rate == 0:
+            return None
+        kept = max(1, round(mask.shape[1] * (1 - self.rate)))
+        # Padding comes last, so a picture with few regions still keeps some.
+        ranks = jnp.where(mask, _draw(self, noise, mask.shape[1:]), np.uint32(2**32 - 1))
+        return jnp.argsort(ranks)[:, :kept]

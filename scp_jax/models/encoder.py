@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from scp_jax.data.batch import Pictures
 from scp_jax.models.detector import ConceptDetector
-from scp_jax.models.dropout import Dropout
+from scp_jax.models.dropout import Dropout, RegionDropout
 from scp_jax.models.enrich import PlugIn
 from scp_jax.models.interface import ConceptEdits, Memory, Noise
 from scp_jax.models.layers import (
@@ -41,6 +41,7 @@ class VisualEncoder(nn.Module):
     positions: bool = True
     detector: ConceptDetector | None = None
     plug_in: PlugIn | None = None
+    region_dropout: float = 0.0
 
     @nn.compact
     def __call__(
@@ -54,10 +55,16 @@ class VisualEncoder(nn.Module):
             return Projection(self.blocks, self.feature_dropout, name=name)(features, noise)
 
         regions = pictures.features.shape[1] - self.pooled_vector
-        mask = pictures.mask[:, :regions]
-        x = project("regions", pictures.features[:, :regions])
+        features, mask = pictures.features, pictures.mask[:, :regions]
+        kept = RegionDropout(self.region_dropout)(mask, noise)
+        if kept is None:
+            x = project("regions", features[:, :regions])
+        else:
+            rows = jnp.arange(len(kept))[:, None]
+            x, mask = project("regions", features[rows, kept]), mask[rows, kept]
         if self.positions:
-            x += self.param("positions", nn.initializers.normal(0.3), x.shape[1:])
+            positions = self.param("positions", nn.initializers.normal(0.3), (regions, x.shape[-1]))
+            x += positions if kept is None else jnp.asarray(positions)[kept]
         if self.pooled_vector:
             x += project("pooled", pictures.features[:, regions:])
         detected = self.detector.detect(pictures, edits) if self.detector else None

@@ -79,12 +79,12 @@ def _kernel_gradient_on_cpu(x: Array, cotangent: Array) -> Array:
     """XLA's fast product takes no transposed left side, so make a real copy."""
     # In float32 the copy pays only if the cotangent is the wider.
     copy = x.dtype != jnp.float32 or x.shape[1] < cotangent.shape[1]
-    return _dot(_in_memory(x.T) if copy else x.T, cotangent)
+    return _dot(transposed_copy(x) if copy else x.T, cotangent)
 
 
-def _in_memory(x: Array) -> Array:
-    """Keeps the compiler from folding a transposition into a product."""
-    return jax.lax.optimization_barrier(x.reshape(-1)).reshape(x.shape)
+def transposed_copy(x: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
+    """Keeps the compiler from folding the transposition into a product."""
+    return jax.lax.optimization_barrier(x.T.reshape(-1)).reshape(x.shape[::-1])
 
 
 _product.defvjp(_forward, _backward)

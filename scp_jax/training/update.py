@@ -76,12 +76,20 @@ def make_step(
         metrics["gradient_norm"] = optax.tree.norm(gradients)
         clipped, _ = optax.clip(config.gradient_clip).update(gradients, optax.EmptyState())
         direction, moments = optax.scale_by_adam().update(clipped, state.moments)
+        if config.weight_decay:
+            decaying = jax.tree.map(_decaying, state.params, moments.nu)
+            direction = optax.tree.add_scale(direction, config.weight_decay, decaying)
         # Waiting for the norm, hence for every gradient, lets the weights change in place.
         rate = jnp.where(jnp.isfinite(metrics["gradient_norm"]), shared.learning_rate, 0)
         params = optax.tree.add_scale(state.params, -rate, direction)
         return TrainState(params, moments), metrics
 
     return step
+
+
+def _decaying(weights: Float[Array, "*shape"], squares: Float[Array, "*shape"]) -> Array:
+    """What AdamW shrinks: no bias or gain, and nothing frozen, which has never had a gradient."""
+    return jnp.where((weights.ndim > 1) & (squares > 0), weights, 0)
 
 
 def _loss_share(

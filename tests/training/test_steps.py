@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
 from numpy.testing import assert_allclose
 
 from scp_jax.config import StageConfig
@@ -60,6 +61,22 @@ def test_xe_loss_is_equation_15():
     concept_loss = float(asymmetric_loss(memory.graph.logits, batch.concepts).mean())
     _, metrics = one_step(t, "xe", Devices(jax.devices()[:1]))
     assert metrics["loss"] == pytest.approx(caption_loss + 0.25 * concept_loss, rel=1e-4)
+
+
+def test_weight_decay_is_adamw_on_the_matrices_that_are_trained():
+    t = tiny(SHALLOW | {"model.name": "transformer", "model.enrich": "tdm", "xe.weight_decay": 2})
+    before = flatten_dict(jax.device_get(t.params))
+    state, _ = one_step(t, "xe", Devices(jax.devices()[:1]), rate=0.1)
+    after, means = flatten_dict(state.params), flatten_dict(state.moments.mu)
+    frozen = [path for path in before if "detector" in path]
+    assert frozen
+    for path in frozen:
+        assert_allclose(after[path], before[path])
+    for name, shrunk in (("logits/kernel", 0.8), ("layer_0/self_residual/norm/scale", 1)):
+        path = ("decoder", *name.split("/"))
+        gradient = means[path] / 0.1
+        first_adam_step = 0.1 * gradient / (np.abs(gradient) + 1e-8)
+        assert_allclose(after[path], shrunk * before[path] - first_adam_step, atol=1e-5)
 
 
 @pytest.mark.parametrize(
