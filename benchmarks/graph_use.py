@@ -29,6 +29,7 @@ BATCH_SIZE = 50
 
 def likeness_of_nodes(memory: Memory) -> jax.Array:
     """The mean cosine between two nodes of a picture, once what all pictures share is removed."""
+    assert memory.graph is not None
     nodes = memory.graph.states - memory.graph.states.mean(axis=0)
     nodes /= jnp.linalg.norm(nodes, axis=-1, keepdims=True)
     return (nodes @ nodes.mT).mean(where=~jnp.eye(nodes.shape[1], dtype=bool))
