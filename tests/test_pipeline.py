@@ -53,7 +53,6 @@ def test_a_second_run_finds_nothing_to_do(cli, run_copy):
     assert snapshot(run_copy) == before
 
 
-@pytest.mark.cluster
 def test_samples_choose_the_scored_captions_but_not_the_checkpoint(cli, finished_run, tmp_path):
     cli.ok(*TINY, "--workdir", tmp_path, "--config.decode.samples=6")
     runs = tmp_path, finished_run
@@ -62,6 +61,7 @@ def test_samples_choose_the_scored_captions_but_not_the_checkpoint(cli, finished
     assert read_json(tmp_path / "metrics.json") != read_json(finished_run / "metrics.json")
 
 
+@pytest.mark.cluster
 def test_four_devices_train_as_one_does(cli, finished_run, tmp_path):
     assert "on 4 " in cli.ok(*TINY, "--workdir", tmp_path, devices=4).err
     one, four = ([line["loss"] for line in read_log(run)] for run in (finished_run, tmp_path))
