@@ -32,7 +32,8 @@ def find_start(config: Config, workdir: Path | None = None) -> tuple[Config, Run
     if config.data.regions and start.config.extractor.name != IMPORTED:
         raise UserError(f"{own.start_from} reads pictures, not regions. Leave data.regions out.")
     log.info("Starting from %s, with its sizes and its extractor.", own.start_from)
-    kept = {key: getattr(own, key) for key in vars(own) if key.endswith(("start_from", "dropout"))}
+    own_keys = "start_from", "dropout", "feature_dropout", "region_dropout"
+    kept = {key: getattr(own, key) for key in own_keys}
     longest = max(config.text.max_words, start.config.text.max_words)
     return dataclasses.replace(
         config,
