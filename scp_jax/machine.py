@@ -56,6 +56,11 @@ def paused_collector() -> Iterator[None]:
 
 
 @functools.cache
+def cpu_features() -> frozenset[str]:
+    """The words in which Linux describes the processor, its instruction sets among them."""
+    description = Path("/proc/cpuinfo")
+    return frozenset(description.read_text("latin-1").split() if description.exists() else ())
+
+
 def cpu_has_bfloat16() -> bool:
-    features = Path("/proc/cpuinfo")
-    return features.exists() and b"avx512_bf16" in features.read_bytes()
+    return "avx512_bf16" in cpu_features()

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from scp_jax.data.batch import Captions
+from scp_jax.kernels import calls
 from scp_jax.models.dropout import Dropout
 from scp_jax.models.interface import Noise
 from scp_jax.models.layers import (
@@ -20,7 +21,7 @@ from scp_jax.models.layers import (
     KeyValues,
     Residual,
 )
-from scp_jax.models.products import product, transposed_copy, turned_product
+from scp_jax.models.products import TURNED, is_packed, product, transposed_copy, turned_product
 
 _SPREAD = 0.3  # Of the embeddings, at the start.
 
@@ -88,10 +89,7 @@ class DecoderLayer(nn.Module):
         entered = self.self_residual.enter(x)
         own = self.self_attention.key_values(entered)
         if past is not None:
-            own = KeyValues(
-                jax.lax.dynamic_update_slice_in_dim(past.keys, own.keys, slot, 3),
-                jax.lax.dynamic_update_slice_in_dim(past.values, own.values, slot, 2),
-            )
+            own = past.write(own, slot)
         x = self.self_residual.leave(x, self.self_attention(entered, own, mask)[0], noise)
 
         # Eq. 12-13: the attentions to the sources are summed.
@@ -136,11 +134,11 @@ class Decoder(nn.Module):
         return self._predict(x), attention
 
     def start(self, sources: Sequence[Source], beams: int) -> DecoderCache:
-        blocks, batch, slots = self.blocks, len(sources[0].states), self.max_length * beams
-        empty = jnp.zeros((batch, blocks.heads, slots, blocks.width // blocks.heads))
+        batch, slots = len(sources[0].states), self.max_length * beams
+        contexts = [layer.contexts(sources) for layer in self.layer]
         return DecoderCache(
-            contexts=[layer.contexts(sources) for layer in self.layer],
-            past=[KeyValues(empty.mT, empty)] * self.layers,
+            contexts=contexts,
+            past=[contexts[0][0].key_values.blank(slots)] * self.layers,
             ancestry=jnp.zeros((batch, beams, slots), bool),
             position=jnp.zeros((), jnp.int32),
         )
@@ -165,11 +163,19 @@ class Decoder(nn.Module):
         self, x: Float[Array, "batch n width"], searching: bool = False
     ) -> Float[Array, "batch n vocabulary"]:
         x = self.final(x)
-        if not self.tied:
-            return jax.nn.log_softmax(self.logits(x).astype(jnp.float32))
+        logits = self._tied_logits(x, searching) if self.tied else self.logits(x)
+        if is_packed(self if self.tied else self.logits):
+            return calls.log_softmax(logits)
+        return jax.nn.log_softmax(logits)
+
+    def _tied_logits(
+        self, x: Float[Array, "batch n width"], searching: bool
+    ) -> Float[Array, "batch n vocabulary"]:
         rows, dtype = x.reshape(-1, x.shape[-1]), self.blocks.dtype
-        if searching:  # No gradient is needed, and the matrix is turned as it is.
+        if self.has_variable("params", TURNED):
+            rows = turned_product(rows, self.get_variable("params", TURNED))
+        elif searching:  # No gradient is needed, and the matrix is turned as it is.
             rows = turned_product(rows, jnp.asarray(self.scorer, dtype))
         else:
             rows = product(rows, transposed_copy(self.scorer), dtype)
-        return jax.nn.log_softmax(rows.reshape(*x.shape[:-1], -1) + self.prior)
+        return rows.reshape(*x.shape[:-1], -1) + self.prior

@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
+from scp_jax.kernels.calls import attend
 from scp_jax.models.dropout import Dropout
 from scp_jax.models.interface import Noise
-from scp_jax.models.products import TURNED, product, turned_product
+from scp_jax.models.products import TURNED, is_packed, product, turned_product
 
 _MASKED = -1e9
 
@@ -67,8 +68,49 @@ def masked_softmax(
 
 
 class KeyValues(NamedTuple):
-    keys: Float[Array, "batch heads depth n"]  # As the product reads them: a search turns nothing.
+    """Keys and values as XLA's products read them, so that a search turns nothing."""
+
+    keys: Float[Array, "batch heads depth n"]
     values: Float[Array, "batch heads n depth"]
+
+    def blank(self, slots: int) -> "KeyValues":
+        batch, heads, _, depth = self.values.shape
+        empty = jnp.zeros((batch, heads, slots, depth))
+        return KeyValues(empty.mT, empty)
+
+    def write(self, new: "KeyValues", slot: Int[Array, ""] | int) -> "KeyValues":
+        return KeyValues(
+            jax.lax.dynamic_update_slice_in_dim(self.keys, new.keys, slot, 3),
+            jax.lax.dynamic_update_slice_in_dim(self.values, new.values, slot, 2),
+        )
+
+    def read(
+        self,
+        queries: Float[Array, "batch queries width"],
+        mask: Bool[Array, "batch #queries n"] | None,
+        heads: int,
+    ) -> tuple[Float[Array, "batch queries width"], Float[Array, "batch heads queries n"]]:
+        scores = _by_head(queries, heads) * self.values.shape[-1] ** -0.5 @ self.keys
+        weights = masked_softmax(scores, None if mask is None else mask[:, None])
+        return (weights @ self.values).swapaxes(1, 2).reshape(queries.shape), weights
+
+
+class PlainKeyValues(KeyValues):
+    """Both of the shape (batch, n, width), as our own kernel reads them."""
+
+    def blank(self, slots: int) -> KeyValues:
+        empty = jnp.zeros((len(self.values), slots, self.values.shape[-1]))
+        return PlainKeyValues(empty, empty)
+
+    def write(self, new: KeyValues, slot: Int[Array, ""] | int) -> KeyValues:
+        return jax.tree.map(lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b, slot, 1), self, new)
+
+    def read(self, queries: Array, mask: Array | None, heads: int) -> tuple[Array, Array]:
+        return attend(queries, self.keys, self.values, mask, heads)
+
+
+def _by_head(x: Float[Array, "batch n width"], heads: int) -> Float[Array, "batch heads n depth"]:
+    return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
 
 
 class Attention(nn.Module):
@@ -82,7 +124,10 @@ class Attention(nn.Module):
         self.value, self.output = Dense(width, dtype), Dense(width, dtype)
 
     def key_values(self, source: Float[Array, "batch n width"]) -> KeyValues:
-        return KeyValues(self._heads(self.key(source)).mT, self._heads(self.value(source)))
+        keys, values, heads = self.key(source), self.value(source), self.blocks.heads
+        if is_packed(self.key):
+            return PlainKeyValues(keys, values)
+        return KeyValues(_by_head(keys, heads).mT, _by_head(values, heads))
 
     def __call__(
         self,
@@ -90,13 +135,8 @@ class Attention(nn.Module):
         source: KeyValues,
         mask: Bool[Array, "batch #queries n"] | None,
     ) -> tuple[Float[Array, "batch queries width"], Float[Array, "batch heads queries n"]]:
-        scores = self._heads(self.query(x)) * source.values.shape[-1] ** -0.5 @ source.keys
-        weights = masked_softmax(scores, None if mask is None else mask[:, None])
-        mixed = weights @ source.values
-        return self.output(mixed.swapaxes(1, 2).reshape(x.shape)), weights
-
-    def _heads(self, x: Float[Array, "batch n width"]) -> Float[Array, "batch heads n depth"]:
-        return x.reshape(*x.shape[:2], self.blocks.heads, -1).swapaxes(1, 2)
+        mixed, weights = source.read(self.query(x), mask, self.blocks.heads)
+        return self.output(mixed), weights
 
 
 class Residual(nn.Module):

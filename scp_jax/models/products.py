@@ -3,12 +3,14 @@
 import functools
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from scp_jax.kernels import calls
 from scp_jax.machine import cpu_has_bfloat16
 
 TURNED = "turned_kernel"
@@ -29,12 +31,27 @@ def round_kernels(params: Any, dtype: DTypeLike) -> Any:
     return unflatten_dict({p: x.astype(dtype) if _is_dense(p, x) else x for p, x in leaves})
 
 
-def turn_kernels(params: Any, dtype: DTypeLike) -> Any:
-    """`params` for inference alone. A CPU reads a matrix faster if it is stored transposed."""
-    leaves = flatten_dict(params)
-    for path in [path for path, leaf in leaves.items() if _is_dense(path, leaf)]:
-        leaves[*path[:-1], TURNED] = leaves.pop(path).T.astype(dtype)
+def turn_kernels(params: Any, dtype: DTypeLike, on_host: bool = False) -> Any:
+    """`params` for inference alone, with each matrix in the form that is read fastest.
+
+    That is packed for our own kernels, where they can run, and transposed for XLA's.
+    """
+    packing, leaves = on_host and calls.can_multiply(dtype), flatten_dict(params)
+
+    def turn(matrix: Array) -> Array | calls.Packed:
+        return calls.pack(matrix, dtype) if packing else matrix.T.astype(dtype)
+
+    for path, leaf in list(leaves.items()):
+        if _is_dense(path, leaf):
+            leaves[*path[:-1], TURNED] = turn(leaves.pop(path))
+        elif path[-1] == "prior":  # Of a decoder that scores the words with their embeddings.
+            leaves[*path[:-1], TURNED] = turn(leaves[*path[:-1], "words"].T)
     return unflatten_dict(leaves)
+
+
+def is_packed(layer: nn.Module) -> bool:
+    """Whether `layer` runs on our own kernels, which its neighbours then may use too."""
+    return isinstance(layer.get_variable("params", TURNED), calls.Packed)
 
 
 def _is_dense(path: tuple[str, ...], leaf: Array) -> bool:
@@ -42,8 +59,10 @@ def _is_dense(path: tuple[str, ...], leaf: Array) -> bool:
 
 
 def turned_product(
-    x: Float[Array, "rows inputs"], turned: Float[Array, "outputs inputs"]
+    x: Float[Array, "rows inputs"], turned: Float[Array, "outputs inputs"] | calls.Packed
 ) -> Float[Array, "rows outputs"]:
+    if isinstance(turned, calls.Packed):
+        return calls.packed_product(x, turned)
     # Given `turned.T`, a CPU would multiply in float32.
     return jnp.inner(x.astype(turned.dtype), turned, preferred_element_type=jnp.float32)
 

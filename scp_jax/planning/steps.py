@@ -100,7 +100,8 @@ class Planner:
         )
         return self._plan(
             predictor.batch_size,
-            jax.make_jaxpr(predictor.search_rows)(params, pictures),
+            # With plain weights: the products of our own kernels could not be counted.
+            jax.make_jaxpr(predictor.search_rows)(self._params, pictures),
             predictor.search,
             (devices.as_if_replicated(params), pictures),
         )

@@ -53,6 +53,10 @@ class Devices:
     def __len__(self) -> int:
         return len(self._all)
 
+    @property
+    def on_host(self) -> bool:
+        return self._local[0].platform == "cpu"
+
     def rows(self, pictures: int, parts: int = 1) -> int:
         """The fewest rows that hold `pictures` and give every device `parts` equal parts."""
         return _round_up(pictures, len(self) * parts)

@@ -118,7 +118,7 @@ class Predictor:
         )
 
     def _turn(self, params: Any) -> Any:
-        return turn_kernels(params, self._model.product_type)
+        return turn_kernels(params, self._model.product_type, self.devices.on_host)
 
     def _begin(self, params: Any, pictures: Any, beams: int) -> tuple[Memory, Search]:
         policy = Policy(self._model, params)
