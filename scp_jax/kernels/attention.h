@@ -14,7 +14,7 @@ constexpr float kMasked = -1e9;
 inline float dot(const float* a, const float* b, int64_t size) {
   Floats sums{};
   int64_t n = 0;
-  for (; n + LANES <= size; n += LANES) sums += floats_at(a + n) * floats_at(b + n);
+  UNROLLED for (; n + LANES <= size; n += LANES) sums += floats_at(a + n) * floats_at(b + n);
   float sum = total(sums);
   for (; n < size; ++n) sum += a[n] * b[n];
   return sum;
@@ -22,7 +22,7 @@ inline float dot(const float* a, const float* b, int64_t size) {
 
 inline void add_scaled(float* sums, float factor, const float* x, int64_t size) {
   int64_t n = 0;
-  for (; n + LANES <= size; n += LANES) floats_at(sums + n) += factor * floats_at(x + n);
+  UNROLLED for (; n + LANES <= size; n += LANES) floats_at(sums + n) += factor * floats_at(x + n);
   for (; n < size; ++n) sums[n] += factor * x[n];
 }
 
@@ -36,7 +36,7 @@ struct Block {
 
 // The usual depth is known to the compiler, which then needs no loop for a head. Zero is any other.
 template <int64_t kDepth>
-void attend_block(const Block block) {
+[[gnu::flatten]] void attend_block(const Block block) {
   const int64_t depth = kDepth ? kDepth : block.depth, width = block.heads * depth;
   std::vector<int64_t> used;
   used.reserve(block.slots);
@@ -54,7 +54,7 @@ void attend_block(const Block block) {
       ahead += used[later % used.size()] * width;
       for (int64_t head = 0; head < block.heads; ++head) {
         const int64_t slot = used[n], start = head * depth;
-        for (int64_t line = 0; line < depth; line += 16) prefetch(ahead + start + line);
+        UNROLLED for (int64_t line = 0; line < depth; line += 16) prefetch(ahead + start + line);
         for (int64_t query = 0; query < block.count; ++query) {
           if (!block.visible[query * block.slots + slot]) continue;
           float& weight = block.weights[(query * block.heads + head) * block.padded_slots + slot];

@@ -23,7 +23,7 @@ inline float highest(const float* row, int64_t size) {
     tops = tops > scores ? tops : scores;
   }
   float top = tops[0];
-  UNROLLED for (int lane = 1; lane < LANES; ++lane) top = top > tops[lane] ? top : tops[lane];
+  for (int lane = 1; lane < LANES; ++lane) top = top > tops[lane] ? top : tops[lane];
   return top;
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include "vectors.h"
@@ -32,7 +33,8 @@ void in_parallel(ffi::ThreadPool pool, int64_t tasks, const Work& work) {
   };
   for (int64_t own = 1; own < threads; ++own) pool.Schedule([=] { take_tasks(own); });
   take_tasks(0);
+  // The thread that we wait for may need our core.
   for (int64_t run = 0; run < threads; ++run) {
-    while ((*runs)[run].done < start(run + 1) - start(run)) _mm_pause();
+    while ((*runs)[run].done < start(run + 1) - start(run)) std::this_thread::yield();
   }
 }

@@ -5,8 +5,8 @@
 
 #include <cstdint>
 
-// Sums stay in registers only if every loop over them is unrolled.
-#define UNROLLED _Pragma("GCC unroll 16")
+// Sums stay in registers only if the loops over them are unrolled.
+#define UNROLLED _Pragma("GCC unroll 8")
 
 // These may lie at any float's address.
 typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
