@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Shaped
 
 from scp_jax.kernels.build import InstructionSet, load_kernels
 
@@ -22,27 +22,33 @@ def can_multiply(dtype: DTypeLike) -> bool:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Packed:
-    """A matrix in the order in which the product reads it. A word of 32 bits holds 1 or 2 inputs."""
+    """A matrix in the order in which the product reads it: in panels of a few columns.
 
-    panels: Float[Array, "panels words columns inputs_per_word"]
-    outputs: int = dataclasses.field(metadata={"static": True})
+    A word has 32 bits. It is one float32, or the bfloat16s of two neighbouring inputs.
+    """
+
+    panels: Shaped[Array, "panels words columns"]
+    shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    dtype: DTypeLike = dataclasses.field(metadata={"static": True})
 
 
 def pack(matrix: Float[Array, "inputs outputs"], dtype: DTypeLike) -> Packed:
-    (inputs, outputs), columns = matrix.shape, _kernels().panel_columns
-    per_word = 4 // jnp.dtype(dtype).itemsize
-    padded = jnp.pad(matrix.astype(dtype), [(0, -inputs % per_word), (0, -outputs % columns)])
-    cut = padded.reshape(len(padded) // per_word, per_word, -1, columns)
-    return Packed(cut.transpose(2, 0, 3, 1), outputs)
+    columns, paired = _kernels().panel_columns, dtype == jnp.bfloat16
+    words = _padded(matrix.astype(dtype), 1 + paired, columns)
+    if paired:
+        # XLA moves whole words three times as fast as it interleaves their halves.
+        bits = jax.lax.bitcast_convert_type(words, jnp.uint16).astype(jnp.uint32)
+        pairs = bits.reshape(len(bits) // 2, 2, -1)
+        words = pairs[:, 0] | pairs[:, 1] << 16
+    return Packed(words.reshape(len(words), -1, columns).swapaxes(0, 1), matrix.shape, dtype)
 
 
 def packed_product(x: Float[Array, "rows inputs"], matrix: Packed) -> Float[Array, "rows outputs"]:
     """Multiplies in the matrix's type, and adds up in float32."""
-    (rows, inputs), (_, words, _, per_word) = x.shape, matrix.panels.shape
-    # The kernel trusts the shapes.
-    assert inputs + -inputs % per_word == words * per_word
-    padded = jnp.pad(x.astype(matrix.panels.dtype), [(0, 0), (0, -inputs % per_word)])
-    return _call("dense", [(rows, matrix.outputs)], padded, matrix.panels)[0]
+    inputs, outputs = matrix.shape
+    assert x.shape[1] == inputs  # The kernels trust the shapes.
+    in_words = _padded(x.astype(matrix.dtype), 1, 1 + (matrix.dtype == jnp.bfloat16))
+    return _call("dense", [(len(x), outputs)], in_words, matrix.panels)[0]
 
 
 def attend(
@@ -64,6 +70,12 @@ def attend(
 def log_softmax(scores: Float[Array, "*batch n"]) -> Float[Array, "*batch n"]:
     rows = scores.reshape(-1, scores.shape[-1])
     return _call("log_softmax", [rows.shape], rows)[0].reshape(scores.shape)
+
+
+def _padded(matrix: Array, *multiples: int) -> Array:
+    return jnp.pad(
+        matrix, [(0, -size % n) for size, n in zip(matrix.shape, multiples, strict=True)]
+    )
 
 
 def _call(kernel: str, shapes: list[tuple[int, ...]], *arrays: Array) -> Any:

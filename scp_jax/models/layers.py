@@ -103,7 +103,9 @@ class PlainKeyValues(KeyValues):
         return PlainKeyValues(empty, empty)
 
     def write(self, new: KeyValues, slot: Int[Array, ""] | int) -> KeyValues:
-        return jax.tree.map(lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b, slot, 1), self, new)
+        return jax.tree.map(
+            lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b, slot, 1), self, new
+        )
 
     def read(self, queries: Array, mask: Array | None, heads: int) -> tuple[Array, Array]:
         return attend(queries, self.keys, self.values, mask, heads)

@@ -1,6 +1,7 @@
 """The models' matrix products, arranged so that XLA picks its fast kernels for them."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -47,6 +48,16 @@ def turn_kernels(params: Any, dtype: DTypeLike, on_host: bool = False) -> Any:
         elif path[-1] == "prior":  # Of a decoder that scores the words with their embeddings.
             leaves[*path[:-1], TURNED] = turn(leaves[*path[:-1], "words"].T)
     return unflatten_dict(leaves)
+
+
+def with_packed_kernels(search: Callable[[Any], Any], params: Any, dtype: DTypeLike) -> Any:
+    """`search(params)`, for weights that change at every step. Only packing is then worth it."""
+    if jax.default_backend() != "cpu" or not calls.can_multiply(dtype):
+        return search(params)
+    # `plan` compiles for a TPU on a machine that has none.
+    return jax.lax.platform_dependent(
+        params, cpu=lambda own: search(turn_kernels(own, dtype, on_host=True)), default=search
+    )
 
 
 def is_packed(layer: nn.Module) -> bool:

@@ -12,6 +12,7 @@ from scp_jax.decoding.beam import beam_search
 from scp_jax.decoding.sampling import sample
 from scp_jax.models.build import Params
 from scp_jax.models.interface import CaptionModel, Memory
+from scp_jax.models.products import with_packed_kernels
 from scp_jax.text.vocabulary import PAD, START
 from scp_jax.training.losses import policy_log_probabilities
 from scp_jax.training.policy import Policy
@@ -64,7 +65,11 @@ def scst_objective(
     ) -> Terms:
         policy = Policy(model, params)
         memory = policy.encode(batch.pictures, batch.keys[:, 0])
-        drawn = drawn or draw(*jax.lax.stop_gradient((params, memory)), table, batch)
+        if drawn is None:
+            fixed, seen = jax.lax.stop_gradient((params, memory))
+            drawn = with_packed_kernels(
+                lambda weights: draw(weights, seen, table, batch), fixed, model.product_type
+            )
         words, rewards, advantages = drawn
         captions = as_captions(words)
         scored = policy.score(memory, captions, batch.concepts)
