@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from scp_jax.kernels.build import load_kernels
 from tests.support.cli import read_json
 
 ROOT = Path(__file__).parents[1]
@@ -46,6 +47,7 @@ def test_it_trains_smoke_and_reports_on_it(program, tmp_path):
     assert all(text in printed for text in ("CIDEr", "caption:", "concepts:"))
     assert list(read_json(tmp_path / "runs/smoke/metrics.json")) == ["xe", "scst"]
     assert list(tmp_path.glob("scp-jax/compiled/*step*"))
+    assert len(list(tmp_path.glob("scp-jax/kernels/*.so"))) == (load_kernels() is not None)
     page = tmp_path / program(tmp_path, "report", "runs/smoke").strip()
     assert "<article" in page.read_text(encoding="utf-8")
 

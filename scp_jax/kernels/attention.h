@@ -14,7 +14,7 @@ constexpr float kMasked = -1e9;
 inline float dot(const float* a, const float* b, int64_t size) {
   Floats sums{};
   int64_t n = 0;
-  UNROLLED for (; n + LANES <= size; n += LANES) sums += floats_at(a + n) * floats_at(b + n);
+  UNROLLED for (; n + LANES <= size; n += LANES) sums += load(a + n) * load(b + n);
   float sum = total(sums);
   for (; n < size; ++n) sum += a[n] * b[n];
   return sum;
@@ -22,7 +22,9 @@ inline float dot(const float* a, const float* b, int64_t size) {
 
 inline void add_scaled(float* sums, float factor, const float* x, int64_t size) {
   int64_t n = 0;
-  UNROLLED for (; n + LANES <= size; n += LANES) floats_at(sums + n) += factor * floats_at(x + n);
+  UNROLLED for (; n + LANES <= size; n += LANES) {
+    store(sums + n, load(sums + n) + factor * load(x + n));
+  }
   for (; n < size; ++n) sums[n] += factor * x[n];
 }
 

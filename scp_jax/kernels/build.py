@@ -19,8 +19,9 @@ from scp_jax.files import atomic_writer
 from scp_jax.machine import CACHE, cpu_features
 
 _SOURCES = Path(__file__).parent
+_HANDLERS = _SOURCES / "handlers.cc"
 _KERNELS = ("dense", "attend", "log_softmax")
-_OPTIONS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-w")
+_OPTIONS = ("-std=c++17", "-O2", "-ffp-contract=fast", "-shared", "-fPIC", "-w")
 
 _log = logging.getLogger(__name__)
 
@@ -69,7 +70,7 @@ def _built(chosen: InstructionSet) -> Path:
         f"-DLANES={chosen.lanes}",
         f"-DPANEL_COLUMNS={chosen.panel_columns}",
     ]
-    sources = [path.read_bytes() for path in sorted(_SOURCES.glob("*.[hc]*")) if path.is_file()]
+    sources = [path.read_bytes() for path in sorted([*_SOURCES.glob("*.h"), _HANDLERS])]
     digest = hashlib.sha256(repr((command, sources, jaxlib.__version__)).encode()).hexdigest()
     # A library is run as it is found, so it lies in the user's own folder.
     library = CACHE / "kernels" / f"{chosen.name}-{digest[:16]}.so"
@@ -83,7 +84,7 @@ def _compile(command: list[str]) -> bytes:
     fix = "Install g++ 10 or later, or name a compiler in the variable CXX."
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "kernels.so"
-        files = ["-I", jax.ffi.include_dir(), str(_SOURCES / "handlers.cc"), "-o", str(output)]
+        files = ["-I", jax.ffi.include_dir(), str(_HANDLERS), "-o", str(output)]
         try:
             subprocess.run([*command, *files, "-lmvec"], check=True, capture_output=True)
         except FileNotFoundError:

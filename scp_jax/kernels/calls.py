@@ -61,6 +61,7 @@ def attend(
     """The values that each query mixes, and their weights. A query must see at least one."""
     (batch, count, width), slots = queries.shape, keys.shape[1]
     assert keys.shape == values.shape == (batch, slots, width)
+    assert width % heads == 0
     mask = jnp.broadcast_to(True if mask is None else mask, (batch, count, slots))
     in_whole_vectors = batch, count, heads, slots + -slots % _kernels().lanes
     mixed, weights = _call("attend", [queries.shape, in_whole_vectors], queries, keys, values, mask)

@@ -3,8 +3,6 @@
 // A word is 32 bits: one float, or two bfloat16s that are neighbours along the summed axis.
 #pragma once
 
-#include <cstring>
-
 #include "threads.h"
 
 constexpr int kPanelVectors = PANEL_COLUMNS / LANES;
@@ -39,7 +37,7 @@ void multiply_tile(int64_t rows, const Tile& tile) {
     UNROLLED for (int row = 0; row < kRows; ++row) {
       const Floats x = repeated(tile.x[row * tile.words + k]);
       UNROLLED for (int v = 0; v < kPanelVectors; ++v) {
-        const Floats weights = floats_at(tile.panel + k * PANEL_COLUMNS + v * LANES);
+        const Floats weights = load(tile.panel + k * PANEL_COLUMNS + v * LANES);
         sums[row][v] = multiply_add<kPairs>(sums[row][v], x, weights);
       }
     }
@@ -47,7 +45,7 @@ void multiply_tile(int64_t rows, const Tile& tile) {
   UNROLLED for (int row = 0; row < kRows; ++row) {
     float partial[PANEL_COLUMNS], *out = tile.out + row * tile.outputs;
     float* whole = tile.columns == PANEL_COLUMNS ? out : partial;
-    UNROLLED for (int v = 0; v < kPanelVectors; ++v) floats_at(whole + v * LANES) = sums[row][v];
+    UNROLLED for (int v = 0; v < kPanelVectors; ++v) store(whole + v * LANES, sums[row][v]);
     if (whole == partial) std::memcpy(out, partial, tile.columns * sizeof(float));
   }
 }

@@ -10,7 +10,7 @@ constexpr float kNegligible = -80;
 
 // The vector at `row + n`. Lanes past the row's end are minus infinity.
 inline Floats scores_at(const float* row, int64_t n, int64_t size) {
-  if (n + LANES <= size) return floats_at(row + n);
+  if (n + LANES <= size) return load(row + n);
   Floats last = repeated(-INFINITY);
   for (int64_t lane = 0; n + lane < size; ++lane) last[lane] = row[n + lane];
   return last;
@@ -36,10 +36,12 @@ inline void softmax(float* row, int64_t size) {
   const float top = highest(row, size);
   Floats sums{};
   for (int64_t n = 0; n < size; n += LANES) {
-    sums += floats_at(row + n) = exponential_or_zero(floats_at(row + n) - top);
+    const Floats raised = exponential_or_zero(load(row + n) - top);
+    store(row + n, raised);
+    sums += raised;
   }
   const float scale = 1 / total(sums);
-  for (int64_t n = 0; n < size; n += LANES) floats_at(row + n) *= scale;
+  for (int64_t n = 0; n < size; n += LANES) store(row + n, load(row + n) * scale);
 }
 
 inline ffi::Error log_softmax(ffi::ThreadPool pool, ffi::BufferR2<ffi::F32> scores,
@@ -55,7 +57,7 @@ inline ffi::Error log_softmax(ffi::ThreadPool pool, ffi::BufferR2<ffi::F32> scor
     }
     const float rest = std::log(total(sums));
     int64_t n = 0;
-    for (; n + LANES <= size; n += LANES) floats_at(out + n) = floats_at(row + n) - top - rest;
+    for (; n + LANES <= size; n += LANES) store(out + n, load(row + n) - top - rest);
     for (; n < size; ++n) out[n] = row[n] - top - rest;
   });
   return ffi::Error::Success();

@@ -4,15 +4,21 @@
 #include <immintrin.h>
 
 #include <cstdint>
+#include <cstring>
 
 // Sums stay in registers only if the loops over them are unrolled.
 #define UNROLLED _Pragma("GCC unroll 8")
 
-// These may lie at any float's address.
-typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef float Floats __attribute__((vector_size(4 * LANES)));
 
-inline Floats& floats_at(float* place) { return *reinterpret_cast<Floats*>(place); }
-inline Floats floats_at(const float* place) { return *reinterpret_cast<const Floats*>(place); }
+// A copy is one instruction, and unlike a cast it asks for no alignment.
+inline Floats load(const float* place) {
+  Floats x;
+  std::memcpy(&x, place, sizeof x);
+  return x;
+}
+
+inline void store(float* place, Floats x) { std::memcpy(place, &x, sizeof x); }
 
 // Subtracting zero changes no bit, and so compiles to nothing.
 inline Floats repeated(float value) { return value - Floats{}; }

@@ -1,21 +1,17 @@
 """The parts of a Transformer block. Dense layers multiply in `dtype`; all else is float32."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
-from scp_jax.kernels.calls import attend
 from scp_jax.models.dropout import Dropout
 from scp_jax.models.interface import Noise
+from scp_jax.models.key_values import KeyValues, KeyValuesByHead, PlainKeyValues
 from scp_jax.models.products import TURNED, is_packed, product, turned_product
-
-_MASKED = -1e9
 
 
 @dataclass(frozen=True)
@@ -60,61 +56,6 @@ def layer_norm(name: str | None = None) -> nn.LayerNorm:
     return nn.LayerNorm(epsilon=1e-5, dtype=jnp.float32, name=name)
 
 
-def masked_softmax(
-    scores: Float[Array, "*batch n"], mask: Bool[Array, "*#batch n"] | None
-) -> Float[Array, "*batch n"]:
-    scores = scores.astype(jnp.float32)
-    return jax.nn.softmax(scores if mask is None else jnp.where(mask, scores, _MASKED))
-
-
-class KeyValues(NamedTuple):
-    """Keys and values as XLA's products read them, so that a search turns nothing."""
-
-    keys: Float[Array, "batch heads depth n"]
-    values: Float[Array, "batch heads n depth"]
-
-    def blank(self, slots: int) -> "KeyValues":
-        batch, heads, _, depth = self.values.shape
-        empty = jnp.zeros((batch, heads, slots, depth))
-        return KeyValues(empty.mT, empty)
-
-    def write(self, new: "KeyValues", slot: Int[Array, ""] | int) -> "KeyValues":
-        return KeyValues(
-            jax.lax.dynamic_update_slice_in_dim(self.keys, new.keys, slot, 3),
-            jax.lax.dynamic_update_slice_in_dim(self.values, new.values, slot, 2),
-        )
-
-    def read(
-        self,
-        queries: Float[Array, "batch queries width"],
-        mask: Bool[Array, "batch #queries n"] | None,
-        heads: int,
-    ) -> tuple[Float[Array, "batch queries width"], Float[Array, "batch heads queries n"]]:
-        scores = _by_head(queries, heads) * self.values.shape[-1] ** -0.5 @ self.keys
-        weights = masked_softmax(scores, None if mask is None else mask[:, None])
-        return (weights @ self.values).swapaxes(1, 2).reshape(queries.shape), weights
-
-
-class PlainKeyValues(KeyValues):
-    """Both of the shape (batch, n, width), as our own kernel reads them."""
-
-    def blank(self, slots: int) -> KeyValues:
-        empty = jnp.zeros((len(self.values), slots, self.values.shape[-1]))
-        return PlainKeyValues(empty, empty)
-
-    def write(self, new: KeyValues, slot: Int[Array, ""] | int) -> KeyValues:
-        return jax.tree.map(
-            lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b, slot, 1), self, new
-        )
-
-    def read(self, queries: Array, mask: Array | None, heads: int) -> tuple[Array, Array]:
-        return attend(queries, self.keys, self.values, mask, heads)
-
-
-def _by_head(x: Float[Array, "batch n width"], heads: int) -> Float[Array, "batch heads n depth"]:
-    return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
-
-
 class Attention(nn.Module):
     """Multi-head attention. Keys and values are made apart, so that they can be kept."""
 
@@ -129,7 +70,7 @@ class Attention(nn.Module):
         keys, values, heads = self.key(source), self.value(source), self.blocks.heads
         if is_packed(self.key):
             return PlainKeyValues(keys, values)
-        return KeyValues(_by_head(keys, heads).mT, _by_head(values, heads))
+        return KeyValuesByHead.split(keys, values, heads)
 
     def __call__(
         self,
