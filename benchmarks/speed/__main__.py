@@ -14,6 +14,8 @@ from benchmarks.speed.workload import CONFIG, Workload, matrix_side
 from scp_jax.config import flatten, resolve
 
 TASKS = ("xe", "scst", "beam", "extract")
+# For each of --rounds. A round of XE is eight steps, and a short round is a noisy one.
+ROUNDS = {"xe": 1, "scst": 3, "beam": 7, "extract": 3}
 CPU_BATCH = 16
 GPU_BATCHES = {"xe": 256, "scst": 128, "beam": 1024, "extract": 256}
 
@@ -92,8 +94,7 @@ def main(options: argparse.Namespace, scratch: Path) -> None:
             jobs["scp"] = ("ours", task, workload(work.batch, "scp"))
         if task == "scst":
             jobs["reward"] = ("ours", "reward", work)
-        # A round of XE is eight steps.
-        timings = compare(jobs, options.rounds if task == "xe" else 2 * options.rounds - 1)
+        timings = compare(jobs, options.rounds * ROUNDS[task])
         report(task, work, timings, best)
         results[task] = {s: round(timings[s].median, 2) for s in ("ours", "peer") if s in timings}
     print(json.dumps(results))

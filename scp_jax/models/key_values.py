@@ -9,6 +9,8 @@ from jaxtyping import Array, Bool, Float, Int
 from scp_jax.kernels.calls import attend
 
 _MASKED = -1e9
+# For more queries that all see the same keys, XLA's matrix products are faster than our kernel.
+_FEW_QUERIES = 64
 
 Queries = Float[Array, "batch queries width"]
 Mask = Bool[Array, "batch #queries n"] | None
@@ -67,6 +69,8 @@ class PlainKeyValues(NamedTuple):
         )
 
     def read(self, queries: Queries, mask: Mask, heads: int) -> Read:
+        if queries.shape[1] > _FEW_QUERIES and (mask is None or mask.shape[1] == 1):
+            return KeyValuesByHead.split(*self, heads).read(queries, mask, heads)
         return attend(queries, self.keys, self.values, mask, heads)
 
 
