@@ -1,1 +1,1 @@
-"""Kernels for search on an x86 processor, in C++ that is compiled on first use."""
+"""Kernels for inference on an x86 processor, in C++ that is compiled on first use."""

@@ -54,7 +54,7 @@ def load_kernels() -> InstructionSet | None:
     try:
         library = ctypes.CDLL(str(_built(chosen)))
     except (OSError, UserError) as error:
-        _log.info("Search will be slower, as its C++ kernels are not available. %s", error)
+        _log.info("Running more slowly, without the C++ kernels. %s", error)
         return None
     for kernel in _KERNELS:
         handler = jax.ffi.pycapsule(library[f"scp_jax_{kernel}"])

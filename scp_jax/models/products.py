@@ -50,9 +50,13 @@ def turn_kernels(params: Any, dtype: DTypeLike, on_host: bool = False) -> Any:
     return unflatten_dict(leaves)
 
 
+def runs_on_own_kernels(dtype: DTypeLike) -> bool:
+    return jax.default_backend() == "cpu" and calls.can_multiply(dtype)
+
+
 def with_packed_kernels(search: Callable[[Any], Any], params: Any, dtype: DTypeLike) -> Any:
     """`search(params)`, for weights that change at every step. Only packing is then worth it."""
-    if jax.default_backend() != "cpu" or not calls.can_multiply(dtype):
+    if not runs_on_own_kernels(dtype):
         return search(params)
     # `plan` compiles for a TPU on a machine that has none.
     return jax.lax.platform_dependent(

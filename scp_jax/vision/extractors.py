@@ -19,7 +19,7 @@ from scp_jax.vision.clip import RESNET_CHANNELS, clip_resnet101_tower, clip_vit_
 from scp_jax.vision.images import Preprocessing
 from scp_jax.vision.siglip import siglip_tower
 from scp_jax.vision.tower import Tower, only_size
-from scp_jax.vision.vit import patches
+from scp_jax.vision.vit import pack_blocks, patches
 
 _PIXEL_PATCH = 16
 
@@ -107,7 +107,7 @@ class Extractor:
 
     @functools.cached_property
     def _weights(self) -> Any:
-        return round_kernels(self._tower.load_weights(), self._dtype)
+        return round_kernels(pack_blocks(self._tower.load_weights(), self._dtype), self._dtype)
 
     def _features(self, weights: Any, pictures: Array) -> Float[Array, "batch regions channels"]:
         mean, deviation = np.array([self.preprocessing.mean, self.preprocessing.deviation], "f4")

@@ -1,14 +1,17 @@
 """The vision Transformers of SigLIP and CLIP, for inference, with transformers' names."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from scp_jax.models.layers import Dense
+from scp_jax.models.products import runs_on_own_kernels, turn_kernels
 from scp_jax.vision.weights import flax_leaf, renamed, split_projections
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -16,7 +19,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu_pytorch_tanh": lambda x: nn.gelu(x, approximate=True),
     "quick_gelu": lambda x: x * nn.sigmoid(1.702 * x),
 }
-_NAMES = ((r"^vision_model\.", ""), (r"^embeddings\.", ""), (r"^encoder\.layers\.", "layers_"))
+_BLOCK = "layers_"
+_NAMES = ((r"^vision_model\.", ""), (r"^embeddings\.", ""), (r"^encoder\.layers\.", _BLOCK))
 
 Outputs = tuple[Float[Array, "batch patches width"], Float[Array, "batch width"]]
 
@@ -29,6 +33,15 @@ def convert_vit(key: str, value: np.ndarray) -> Iterator[tuple[str, np.ndarray]]
         else:
             name, part = flax_leaf(name, part)
             yield name, part.reshape(-1, part.shape[-1]) if part.ndim == 4 else part
+
+
+def pack_blocks(weights: dict[str, Any], dtype: DTypeLike) -> dict[str, Any]:
+    """`weights` with those of the Transformer's blocks packed, where our own kernels can run."""
+    blocks = [name for name in weights if name.startswith(_BLOCK)]
+    if not (blocks and runs_on_own_kernels(dtype)):
+        return weights
+    pack = jax.jit(lambda block: turn_kernels(block, dtype, on_host=True))
+    return weights | {name: pack(weights[name]) for name in blocks}
 
 
 def patches(
@@ -118,7 +131,8 @@ class _VisionTransformer(nn.Module):
         init = jax.jit(lambda key: block.init(key, jnp.zeros(shape))["params"])
         apply = jax.jit(lambda params, x: block.apply({"params": params}, x))
         for layer in range(self.layers):
-            x = apply(self.param(f"layers_{layer}", init), x)
+            name = f"{_BLOCK}{layer}"  # `param` would refuse packed weights.
+            x = apply(self.get_variable("params", name) or self.param(name, init), x)
         return x
 
 

@@ -3,15 +3,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from scp_jax.kernels.calls import can_multiply
 from scp_jax.models.key_values import KeyValuesByHead, PlainKeyValues
+from scp_jax.models.products import runs_on_own_kernels
 
 HEADS = 2
 
 
 @pytest.mark.parametrize(("queries", "masks"), [(3, 1), (70, 1), (70, 70)])
 def test_both_layouts_read_what_was_written_alike(queries, masks):
-    if jax.default_backend() != "cpu" or not can_multiply(jnp.float32):
+    if not runs_on_own_kernels(jnp.float32):
         pytest.skip("needs our own kernels")
     rng = np.random.default_rng(0)
     x, keys, values = (rng.normal(size=(2, n, 8)).astype("f4") for n in (queries, 4, 4))
