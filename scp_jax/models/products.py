@@ -1,20 +1,17 @@
-"""The models' matrix products, arranged so that XLA picks its fast kernels for them."""
+"""The models' matrix products, arranged so that they run on the fastest kernels."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from scp_jax.kernels import calls
 from scp_jax.machine import cpu_has_bfloat16
 
-TURNED = "turned_kernel"
+TURNED = "turned_kernel"  # Where `prepared.py` puts a layer's matrix.
 
 _dot = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
 
@@ -26,51 +23,9 @@ def product_type(precision: str) -> DTypeLike:
     return jnp.dtype(precision)
 
 
-def round_kernels(params: Any, dtype: DTypeLike) -> Any:
-    """`params` with the matrix of every dense layer in `dtype`."""
-    leaves = flatten_dict(params).items()
-    return unflatten_dict({p: x.astype(dtype) if _is_dense(p, x) else x for p, x in leaves})
-
-
-def turn_kernels(params: Any, dtype: DTypeLike, on_host: bool = False) -> Any:
-    """`params` for inference alone, with each matrix in the form that is read fastest.
-
-    That is packed for our own kernels, where they can run, and transposed for XLA's.
-    """
-    packing, leaves = on_host and calls.can_multiply(dtype), flatten_dict(params)
-
-    def turn(matrix: Array) -> Array | calls.Packed:
-        return calls.pack(matrix, dtype) if packing else matrix.T.astype(dtype)
-
-    for path, leaf in list(leaves.items()):
-        if _is_dense(path, leaf):
-            leaves[*path[:-1], TURNED] = turn(leaves.pop(path))
-        elif path[-1] == "prior":  # Of a decoder that scores the words with their embeddings.
-            leaves[*path[:-1], TURNED] = turn(leaves[*path[:-1], "words"].T)
-    return unflatten_dict(leaves)
-
-
-def runs_on_own_kernels(dtype: DTypeLike) -> bool:
-    return jax.default_backend() == "cpu" and calls.can_multiply(dtype)
-
-
-def with_packed_kernels(search: Callable[[Any], Any], params: Any, dtype: DTypeLike) -> Any:
-    """`search(params)`, for weights that change at every step. Only packing is then worth it."""
-    if not runs_on_own_kernels(dtype):
-        return search(params)
-    # `plan` compiles for a TPU on a machine that has none.
-    return jax.lax.platform_dependent(
-        params, cpu=lambda own: search(turn_kernels(own, dtype, on_host=True)), default=search
-    )
-
-
 def is_packed(layer: nn.Module) -> bool:
     """Whether `layer` runs on our own kernels, which its neighbours then may use too."""
     return isinstance(layer.get_variable("params", TURNED), calls.Packed)
-
-
-def _is_dense(path: tuple[str, ...], leaf: Array) -> bool:
-    return path[-1] == "kernel" and leaf.ndim == 2
 
 
 def turned_product(

@@ -10,7 +10,7 @@ from scp_jax.data.batch import Captions, Pictures
 from scp_jax.decoding.search import Search
 from scp_jax.models.build import Params
 from scp_jax.models.interface import CaptionModel, ConceptEdits, Memory, Noise, Scored
-from scp_jax.models.products import round_kernels
+from scp_jax.models.prepared import round_kernels
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from scp_jax.decoding.consensus import most_agreed
 from scp_jax.decoding.ensemble import ensemble
 from scp_jax.decoding.search import Search
 from scp_jax.models.interface import CaptionModel, ConceptGraph, Memory
-from scp_jax.models.products import turn_kernels
+from scp_jax.models.prepared import turn_kernels
 from scp_jax.text.language import Language
 from scp_jax.text.lexicon import NO_EDGE
 from scp_jax.text.vocabulary import decode

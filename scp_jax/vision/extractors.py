@@ -14,7 +14,8 @@ from scp_jax.config import IMPORTED, ExtractorConfig
 from scp_jax.data.regions.job import region_spec
 from scp_jax.data.store import FeatureSpec
 from scp_jax.errors import UserError, choose
-from scp_jax.models.products import product_type, round_kernels
+from scp_jax.models.prepared import round_kernels
+from scp_jax.models.products import product_type
 from scp_jax.vision.clip import RESNET_CHANNELS, clip_resnet101_tower, clip_vit_tower
 from scp_jax.vision.images import Preprocessing
 from scp_jax.vision.siglip import siglip_tower

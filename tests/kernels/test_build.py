@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from scp_jax.kernels import build
-from scp_jax.models.products import TURNED, turn_kernels
+from scp_jax.models.prepared import turn_kernels
+from scp_jax.models.products import TURNED
 
 AVX2 = build.INSTRUCTION_SETS[-1]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from scp_jax.models.key_values import KeyValuesByHead, PlainKeyValues
-from scp_jax.models.products import runs_on_own_kernels
+from scp_jax.models.prepared import runs_on_own_kernels
 
 HEADS = 2
 
