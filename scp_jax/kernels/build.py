@@ -32,6 +32,10 @@ class InstructionSet(NamedTuple):
     lanes: int  # The floats in a vector.
     panel_columns: int  # Six rows of as many sums take three quarters of the vector registers.
 
+    @property
+    def tiled(self) -> bool:
+        return "amx_bf16" in self.features
+
     def target(self, kernel: str) -> str:
         return f"scp_jax_{kernel}_{self.name}"
 
@@ -39,6 +43,7 @@ class InstructionSet(NamedTuple):
 _AVX2 = ("avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 INSTRUCTION_SETS = (
+    InstructionSet("amx", (*_AVX512, "avx512_bf16", "amx_tile", "amx_bf16"), 16, 64),
     InstructionSet("avx512_bf16", (*_AVX512, "avx512_bf16"), 16, 64),
     InstructionSet("avx512", _AVX512, 16, 64),
     InstructionSet("avx2", _AVX2, 8, 16),
@@ -53,6 +58,8 @@ def load_kernels() -> InstructionSet | None:
         return None
     try:
         library = ctypes.CDLL(str(_built(chosen)))
+        if chosen.tiled and library.scp_jax_request_tiles() != 0:
+            raise UserError("The operating system refuses the use of this processor's AMX.")
     except (OSError, UserError) as error:
         _log.info("Running more slowly, without the C++ kernels. %s", error)
         return None
@@ -66,7 +73,8 @@ def _built(chosen: InstructionSet) -> Path:
     command = [
         *shlex.split(os.environ.get("CXX") or "c++"),
         *_OPTIONS,
-        *(f"-m{feature.replace('_', '')}" for feature in chosen.features),
+        *("-m" + feature.replace("amx_", "amx-").replace("_", "") for feature in chosen.features),
+        f"-DTILES={chosen.tiled:d}",
         f"-DLANES={chosen.lanes}",
         f"-DPANEL_COLUMNS={chosen.panel_columns}",
     ]
@@ -81,7 +89,7 @@ def _built(chosen: InstructionSet) -> Path:
 
 
 def _compile(command: list[str]) -> bytes:
-    fix = "Install g++ 10 or later, or name a compiler in the variable CXX."
+    fix = "Install g++ 11 or later, or name a compiler in the variable CXX."
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "kernels.so"
         files = ["-I", jax.ffi.include_dir(), str(_HANDLERS), "-o", str(output)]

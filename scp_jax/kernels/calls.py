@@ -10,6 +10,8 @@ from jaxtyping import Array, Bool, Float, Shaped
 
 from scp_jax.kernels.build import InstructionSet, load_kernels
 
+_TILE = 16, 32  # The rows of an AMX register, and the bfloat16s in each.
+
 
 def can_multiply(dtype: DTypeLike) -> bool:
     """Whether this machine has kernels for `dtype`. Nothing else here works unless it has."""
@@ -33,9 +35,9 @@ class Packed:
 
 
 def pack(matrix: Float[Array, "inputs outputs"], dtype: DTypeLike) -> Packed:
-    columns, paired = _kernels().panel_columns, dtype == jnp.bfloat16
-    words = _padded(matrix.astype(dtype), 1 + paired, columns)
-    if paired:
+    columns = _kernels().panel_columns
+    words = _padded(matrix.astype(dtype), _read_at_once(dtype)[1], columns)
+    if dtype == jnp.bfloat16:
         # XLA moves whole words three times as fast as it interleaves their halves.
         bits = jax.lax.bitcast_convert_type(words, jnp.uint16).astype(jnp.uint32)
         pairs = bits.reshape(len(bits) // 2, 2, -1)
@@ -47,7 +49,7 @@ def packed_product(x: Float[Array, "rows inputs"], matrix: Packed) -> Float[Arra
     """Multiplies in the matrix's type, and adds up in float32."""
     inputs, outputs = matrix.shape
     assert x.shape[1] == inputs  # The kernels trust the shapes.
-    in_words = _padded(x.astype(matrix.dtype), 1, 1 + (matrix.dtype == jnp.bfloat16))
+    in_words = _padded(x.astype(matrix.dtype), *_read_at_once(matrix.dtype))
     return _call("dense", [(len(x), outputs)], in_words, matrix.panels)[0]
 
 
@@ -71,6 +73,13 @@ def attend(
 def log_softmax(scores: Float[Array, "*batch n"]) -> Float[Array, "*batch n"]:
     rows = scores.reshape(-1, scores.shape[-1])
     return _call("log_softmax", [rows.shape], rows)[0].reshape(scores.shape)
+
+
+def _read_at_once(dtype: DTypeLike) -> tuple[int, int]:
+    """The rows and the inputs that one instruction takes."""
+    if dtype != jnp.bfloat16:
+        return 1, 1
+    return _TILE if _kernels().tiled else (1, 2)
 
 
 def _padded(matrix: Array, *multiples: int) -> Array:

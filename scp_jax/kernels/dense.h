@@ -4,6 +4,9 @@
 #pragma once
 
 #include "threads.h"
+#if TILES
+#include "tiled_dense.h"
+#endif
 
 constexpr int kPanelVectors = PANEL_COLUMNS / LANES;
 // A tile's sums stay in the vector registers.
@@ -54,6 +57,13 @@ inline ffi::Error dense(ffi::ThreadPool pool, ffi::AnyBuffer x, ffi::AnyBuffer p
                         ffi::ResultBufferR2<ffi::F32> out) {
   const int64_t rows = out->dimensions()[0], outputs = out->dimensions()[1];
   const int64_t count = panels.dimensions()[0], words = panels.dimensions()[1];
+#if TILES
+  if (x.element_type() == ffi::BF16) {
+    const auto in_words = [](auto& buffer) { return static_cast<float*>(buffer.untyped_data()); };
+    tiled_dense(pool, in_words(x), in_words(panels), out->typed_data(), rows, words, outputs);
+    return ffi::Error::Success();
+  }
+#endif
   const auto multiply = x.element_type() == ffi::BF16 ? multiply_tile<true> : multiply_tile<false>;
 
   in_parallel(pool, divide_up(rows, kBlockRows) * count, [&](int64_t task) {

@@ -64,3 +64,9 @@ def test_kernels_that_are_built_need_no_compiler(pretend_processor, monkeypatch)
     build.load_kernels.cache_clear()
     monkeypatch.setenv("PATH", "")
     assert build.load_kernels() == AVX2
+
+
+def test_tiles_that_the_system_refuses_are_not_used(emulate_amx, caplog):
+    emulate_amx(permitted=False)
+    assert goes_without_kernels()
+    assert "refuses the use of this processor's AMX" in caplog.text

@@ -12,15 +12,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scp_jax.kernels import calls
 from scp_jax.kernels.build import INSTRUCTION_SETS, load_kernels
 
+BY_NAME = {each.name: each for each in INSTRUCTION_SETS}
 # Every shape is a compilation.
 few = settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
-@pytest.fixture(autouse=True, params=INSTRUCTION_SETS, ids=lambda each: each.name)
-def instruction_set(request, pretend_processor):
-    pretend_processor(request.param.features)
-    assert load_kernels() == request.param
-    return request.param
+@pytest.fixture(autouse=True, params=[*BY_NAME, "emulated_amx"])
+def instruction_set(request, pretend_processor, emulate_amx):
+    if chosen := BY_NAME.get(request.param):
+        pretend_processor(chosen.features)
+    else:
+        chosen = emulate_amx()
+    assert load_kernels() == chosen
+    return chosen
 
 
 def multiply(x, matrix, dtype):
@@ -33,7 +37,7 @@ def multiply(x, matrix, dtype):
 @example(192, 64, 128)
 @example(97, 33, 65)
 def test_a_product_equals_numpys(instruction_set, dtype, rows, inputs, outputs):
-    if dtype == jnp.bfloat16 and instruction_set.name != "avx512_bf16":
+    if dtype == jnp.bfloat16 and "avx512_bf16" not in instruction_set.features:
         assert not calls.can_multiply(dtype)
         return
     rng = np.random.default_rng(0)
@@ -41,6 +45,13 @@ def test_a_product_equals_numpys(instruction_set, dtype, rows, inputs, outputs):
     expected = x.astype(dtype).astype("f8") @ matrix.astype(dtype).astype("f8")
     assert calls.can_multiply(dtype)
     assert_allclose(multiply(x, matrix, dtype), expected, atol=3e-5)
+
+
+def test_a_product_of_many_blocks_of_rows_is_exact_for_small_whole_numbers():
+    dtype = jnp.bfloat16 if calls.can_multiply(jnp.bfloat16) else jnp.float32
+    rng = np.random.default_rng(0)
+    x, matrix = (rng.integers(-4, 5, shape).astype("f4") for shape in ((300, 3072), (3072, 100)))
+    assert_array_equal(multiply(x, matrix, dtype), x @ matrix)
 
 
 def test_a_row_gets_the_same_bits_in_any_batch_and_beside_other_callers():
