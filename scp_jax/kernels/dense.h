@@ -3,7 +3,7 @@
 // A word is 32 bits: one float, or two bfloat16s that are neighbours along the summed axis.
 #pragma once
 
-#include "threads.h"
+#include "blocks.h"
 #if TILES
 #include "tiled_dense.h"
 #endif
@@ -55,34 +55,35 @@ void multiply_tile(int64_t rows, const Tile& tile) {
 
 inline ffi::Error dense(ffi::ThreadPool pool, ffi::AnyBuffer x, ffi::AnyBuffer panels,
                         ffi::ResultBufferR2<ffi::F32> out) {
-  const int64_t rows = out->dimensions()[0], outputs = out->dimensions()[1];
-  const int64_t count = panels.dimensions()[0], words = panels.dimensions()[1];
+  Product all;
+  all.x = static_cast<const float*>(x.untyped_data());
+  all.panels = static_cast<const float*>(panels.untyped_data());
+  all.out = out->typed_data();
+  all.rows = out->dimensions()[0];
+  all.words = panels.dimensions()[1];
+  all.outputs = out->dimensions()[1];
 #if TILES
   if (x.element_type() == ffi::BF16) {
-    const auto in_words = [](auto& buffer) { return static_cast<float*>(buffer.untyped_data()); };
-    tiled_dense(pool, in_words(x), in_words(panels), out->typed_data(), rows, words, outputs);
+    tiled_dense(pool, all);
     return ffi::Error::Success();
   }
 #endif
   const auto multiply = x.element_type() == ffi::BF16 ? multiply_tile<true> : multiply_tile<false>;
 
-  in_parallel(pool, divide_up(rows, kBlockRows) * count, [&](int64_t task) {
-    const int64_t first = task / count * kBlockRows, end = std::min(rows, first + kBlockRows);
-    const int64_t column = task % count * PANEL_COLUMNS;
-    const auto* all = static_cast<const float*>(panels.untyped_data());
+  in_blocks(pool, all, kBlockRows, [&](const RowBlock& block) {
     Tile tile;
-    tile.words = words;
-    tile.outputs = outputs;
-    tile.columns = std::min<int64_t>(PANEL_COLUMNS, outputs - column);
-    tile.panel = all + column * words;
-    // The weights come from memory, so each tile fetches its share of the next panel meanwhile.
-    tile.ahead = all + (task + 1) % count * PANEL_COLUMNS * words;
-    tile.ahead_step = divide_up(PANEL_COLUMNS, divide_up(end - first, kTileRows));
-    for (int64_t row = first; row < end; row += kTileRows) {
-      tile.x = static_cast<const float*>(x.untyped_data()) + row * words;
-      tile.out = out->typed_data() + row * outputs + column;
-      multiply(end - row, tile);
-      tile.ahead += tile.ahead_step * words;
+    tile.words = all.words;
+    tile.outputs = all.outputs;
+    tile.columns = block.columns;
+    tile.panel = block.panel;
+    tile.ahead = block.ahead;
+    // Each tile fetches its share.
+    tile.ahead_step = divide_up(PANEL_COLUMNS, divide_up(block.rows, kTileRows));
+    for (int64_t row = 0; row < block.rows; row += kTileRows) {
+      tile.x = block.x + row * all.words;
+      tile.out = block.out + row * all.outputs;
+      multiply(block.rows - row, tile);
+      tile.ahead += tile.ahead_step * all.words;
     }
   });
   return ffi::Error::Success();

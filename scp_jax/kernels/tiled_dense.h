@@ -1,32 +1,28 @@
 // The product of dense.h on AMX. The rows and the words of `x` fill whole tiles.
 #pragma once
 
+#include "blocks.h"
 #include "tiles.h"
 
 // So many words of `x` stay in the second cache while the panels pass.
 constexpr int64_t kBlockWords = 192 * 1024;
 
-inline void tiled_dense(ffi::ThreadPool pool, float* x, float* panels, float* out, int64_t rows,
-                        int64_t words, int64_t outputs) {
-  const int64_t count = divide_up(outputs, PANEL_COLUMNS);
-  const int64_t block_rows = in_squares(divide_up(kBlockWords, words));
+inline void tiled_dense(ffi::ThreadPool pool, const Product& all) {
+  const int64_t words = all.words, outputs = all.outputs;
+  const int64_t block_rows = divide_up(kBlockWords, words * kSquare) * kSquare;
 
-  in_parallel(pool, divide_up(rows, block_rows) * count, [&](int64_t task) {
-    const int64_t first = task / count * block_rows, end = std::min(rows, first + block_rows);
-    const int64_t left = task % count * PANEL_COLUMNS;
-    const int64_t right = std::min(outputs, left + PANEL_COLUMNS);
-    // The weights come from memory, so each square fetches its share of the next panel meanwhile.
-    const float* ahead = panels + (task + 1) % count * PANEL_COLUMNS * words;
-    const int64_t lines = divide_up(kSquare, divide_up(end - first, kSquare));
+  in_blocks(pool, all, block_rows, [&](const RowBlock& block) {
+    const float* ahead = block.ahead;
+    // Each square fetches its share.
+    const int64_t lines = divide_up(kSquare, divide_up(block.rows, kSquare));
     const WholeTiles tiles;
-    alignas(64) float sums[kSquare][kSquare];
-    for (int64_t row = first; row < end; row += kSquare) {
-      for (int64_t column = left; column < right; column += kSquare) {
-        const int64_t height = std::min(kSquare, end - row), width = right - column;
-        const Words panel{panels + left * words + column - left, PANEL_COLUMNS};
-        float* const corner = out + row * outputs + column;
+    alignas(64) Square sums;
+    for (int64_t row = 0; row < block.rows; row += kSquare) {
+      for (int64_t column = 0; column < block.columns; column += kSquare) {
+        const int64_t height = std::min(kSquare, block.rows - row), width = block.columns - column;
+        float* const corner = block.out + row * outputs + column;
         int64_t fetched = 0;
-        multiply_square({x + row * words, words}, panel, {sums[0], kSquare}, height, words, [&] {
+        multiply_square(block.x + row * words, block.panel + column, sums, height, words, [&] {
           for (int64_t line = 0; line < lines; ++line, ahead += 16) prefetch(ahead);
           for (int n = 0; n < 2 && fetched < height; ++n, ++fetched) {
             prefetch(corner + fetched * outputs);

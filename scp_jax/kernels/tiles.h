@@ -4,13 +4,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "threads.h"
+#include "vectors.h"
 
 constexpr int64_t kSide = 16;
 // Four tiles hold a square of sums, and the other four its factors.
 constexpr int64_t kSquare = 2 * kSide;
-
-constexpr int64_t in_squares(int64_t size) { return divide_up(size, kSquare) * kSquare; }
+using Square = float[kSquare][kSquare];
 
 // Linux lends the tiles only to a process that has asked for them. Zero means yes.
 extern "C" int scp_jax_request_tiles() {
@@ -40,37 +39,31 @@ class WholeTiles {
   ~WholeTiles() { _tile_loadconfig(&before); }
 };
 
-// A place in a matrix of words.
-struct Words {
-  float* first;
-  int64_t stride;
-};
-
 // A square of `sums`, of which only `height` rows count. Calls `meanwhile()` for every 16 words.
 template <typename Meanwhile>
-inline void multiply_square(Words x, Words matrix, Words sums, int64_t height, int64_t words,
-                            Meanwhile meanwhile) {
+inline void multiply_square(const float* x, const float* panel, Square& sums, int64_t height,
+                            int64_t words, Meanwhile meanwhile) {
   order_memory();
   _tile_zero(0);
   _tile_zero(1);
   _tile_zero(2);
   _tile_zero(3);
   for (int64_t k = 0; k < words; k += kSide) {
-    _tile_loadd(4, x.first + k, 4 * x.stride);
-    _tile_loadd(6, matrix.first + k * matrix.stride, 4 * matrix.stride);
+    _tile_loadd(4, x + k, 4 * words);
+    _tile_loadd(6, panel + k * PANEL_COLUMNS, 4 * PANEL_COLUMNS);
     _tile_dpbf16ps(0, 4, 6);
-    _tile_loadd(7, matrix.first + k * matrix.stride + kSide, 4 * matrix.stride);
+    _tile_loadd(7, panel + k * PANEL_COLUMNS + kSide, 4 * PANEL_COLUMNS);
     _tile_dpbf16ps(1, 4, 7);
     if (height > kSide) {
-      _tile_loadd(5, x.first + kSide * x.stride + k, 4 * x.stride);
+      _tile_loadd(5, x + kSide * words + k, 4 * words);
       _tile_dpbf16ps(2, 5, 6);
       _tile_dpbf16ps(3, 5, 7);
     }
     meanwhile();
   }
-  _tile_stored(0, sums.first, 4 * sums.stride);
-  _tile_stored(1, sums.first + kSide, 4 * sums.stride);
-  _tile_stored(2, sums.first + kSide * sums.stride, 4 * sums.stride);
-  _tile_stored(3, sums.first + kSide * sums.stride + kSide, 4 * sums.stride);
+  _tile_stored(0, &sums[0][0], 4 * kSquare);
+  _tile_stored(1, &sums[0][kSide], 4 * kSquare);
+  _tile_stored(2, &sums[kSide][0], 4 * kSquare);
+  _tile_stored(3, &sums[kSide][kSide], 4 * kSquare);
   order_memory();
 }
