@@ -19,12 +19,12 @@ from safetensors.torch import load_file
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
-from scp_jax import files
+from scp_jax.data.images import decode_picture
 from scp_jax.data.pictures import pictures_below
-from scp_jax.data.prefetch import chunks, prefetch
-from scp_jax.machine import cpu_has_bfloat16, keep_freed_memory
-from scp_jax.progress import progress_bar
-from scp_jax.vision.images import decode_picture
+from scp_jax.runtime import files
+from scp_jax.runtime.machine import cpu_has_bfloat16, keep_freed_memory
+from scp_jax.runtime.prefetch import chunks, prefetch
+from scp_jax.runtime.progress import progress_bar
 
 MODEL = "facebook/detr-resnet-50"
 _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from scp_jax import train
 from scp_jax.data.annotations.read import read_annotations
-from scp_jax.machine import keep_freed_memory
+from scp_jax.runtime.machine import keep_freed_memory
 
 NEW_WORDS = {"dog": "canid", "dogs": "canids", "man": "gent"}
 _OLD = re.compile(rf"\b({'|'.join(NEW_WORDS)})\b", re.IGNORECASE)

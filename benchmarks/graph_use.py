@@ -14,15 +14,15 @@ from scp_jax.data.batch import Batch
 from scp_jax.data.inputs import Inputs
 from scp_jax.data.loader import Loader
 from scp_jax.data.packing import CaptionBatches
+from scp_jax.inference.policy import Policy
+from scp_jax.jobs.extract import load_dataset, prepare_features
 from scp_jax.models.build import Params, build_model
 from scp_jax.models.graph import empty_graph
 from scp_jax.models.interface import Memory
-from scp_jax.sources import load_dataset, prepare_features
 from scp_jax.storage.saved_model import open_model
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.vocabulary import PAD
 from scp_jax.training.losses import cross_entropy
-from scp_jax.training.policy import Policy
 
 BATCH_SIZE = 50
 

@@ -16,18 +16,18 @@ from typing import Any, NamedTuple
 import jax
 import orbax.checkpoint as ocp
 
+from scp_jax.inference.prediction import Predictor
 from scp_jax.main import main
 from scp_jax.storage.checkpoints import Checkpoints
 from scp_jax.storage.run_folder import RunFolder
 from scp_jax.training.loop import Trainer
-from scp_jax.training.prediction import Predictor
 from scp_jax.training.recorder import Recorder
 from scp_jax.vision.extractors import Extractor
 
 # The method that marks each kind of work, and the most calls of it before a kill.
 WORK = {
     "extraction": (Extractor, "__call__", 18),
-    "step": (Recorder, "meet", 15),
+    "step": (Recorder, "sync", 15),
     "evaluation": (Predictor, "__call__", 2),
     "checkpoint": (Checkpoints, "save", 2),
 }

@@ -13,8 +13,8 @@ from benchmarks.speed.workload import SPEC, Workload
 from scp_jax.data.inputs import Inputs
 from scp_jax.data.loader import Loader
 from scp_jax.data.packing import CaptionBatches
-from scp_jax.data.prefetch import chunks
 from scp_jax.data.store import FeatureStore, Record
+from scp_jax.runtime.prefetch import chunks
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.language import build_language
 from scp_jax.vision.extraction import SHARD_PICTURES

@@ -13,10 +13,10 @@ import numpy as np
 from benchmarks.speed.workload import Workload
 from scp_jax.config import flatten, resolve
 from scp_jax.data.batch import Batch, Pictures
-from scp_jax.data.regions.job import region_spec
-from scp_jax.machine import keep_freed_memory
+from scp_jax.data.regions.importer import region_spec
 from scp_jax.models.build import build_model, initial_params
-from scp_jax.training.devices import Devices
+from scp_jax.runtime.devices import Devices
+from scp_jax.runtime.machine import keep_freed_memory
 from scp_jax.training.stages import xe_stage
 from scp_jax.training.update import Shared, initial_state, make_step
 

@@ -12,14 +12,14 @@ import numpy as np
 
 from scp_jax.config import flatten, resolve
 from scp_jax.data.inputs import Inputs
-from scp_jax.machine import keep_freed_memory
+from scp_jax.inference.steering import SteeredPredictor, steering_for
+from scp_jax.jobs.extract import load_dataset, prepare_features
 from scp_jax.metrics.scores import Scoring, score_captions
 from scp_jax.models.build import build_model
-from scp_jax.sources import load_dataset, prepare_features
+from scp_jax.runtime.devices import Devices
+from scp_jax.runtime.machine import keep_freed_memory
 from scp_jax.storage.saved_model import open_model
 from scp_jax.text.tokenizer import tokenize
-from scp_jax.training.devices import Devices
-from scp_jax.training.steering import SteeredPredictor, steering_for
 
 PICTURES, SHOWN = 200, 30
 

@@ -19,7 +19,7 @@ from typing import Any
 
 from scp_jax.config import TextConfig
 from scp_jax.data.annotations.read import read_annotations
-from scp_jax.machine import keep_freed_memory
+from scp_jax.runtime.machine import keep_freed_memory
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.language import build_language
 from scp_jax.training.references import ReferenceBatches

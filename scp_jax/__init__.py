@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 if TYPE_CHECKING:
     from scp_jax.captioner import Caption, Captioner, Concept, Edge, train

@@ -11,13 +11,13 @@ from typing import overload
 import numpy as np
 from PIL import Image
 
-from scp_jax.buckets import location
 from scp_jax.config import BUNDLED
 from scp_jax.config_files import load_config
-from scp_jax.errors import UserError
-from scp_jax.trained import TrainedModel
-from scp_jax.training.prediction import Concept, Edge
-from scp_jax.vision.images import from_array
+from scp_jax.data.images import from_array
+from scp_jax.inference.prediction import Concept, Edge
+from scp_jax.inference.trained import TrainedModel
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.gcs import location
 
 PathLike = str | os.PathLike[str]
 Picture = PathLike | Image.Image | np.ndarray
@@ -128,7 +128,7 @@ def train(
 
     `settings` are config keys with their values, such as `{"xe.epochs": 3}`.
     """
-    from scp_jax.pipeline import run_pipeline
+    from scp_jax.jobs.train import run_pipeline
 
     results = run_pipeline(load_config(str(config), settings or {}), location(str(workdir)))
     return {stage: result.scores for stage, result in results.items()}

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from ml_collections import ConfigDict
 
-from scp_jax.errors import UserError, choose, nearest
+from scp_jax.runtime.errors import UserError, choose, nearest
 
 IMPORTED = "regions"  # The extractor's name where the features come from `data.regions`.
 BUNDLED = "bundled"  # The name of the model inside the package.

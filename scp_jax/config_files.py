@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from scp_jax.errors import UserError, choose, nearest
+from scp_jax.runtime.errors import UserError, choose, nearest
 
 if TYPE_CHECKING:  # It is slow to import, and `--help` lists the shipped configs.
     from scp_jax.config import Config

@@ -20,9 +20,13 @@ from scp_jax.commands import (
     score,
     train,
 )
-from scp_jax.errors import UserError, nearest
-from scp_jax.machine import collect_garbage_rarely, keep_compiled_programs, keep_freed_memory
-from scp_jax.stopping import Stopped
+from scp_jax.runtime.errors import UserError, nearest
+from scp_jax.runtime.machine import (
+    collect_garbage_rarely,
+    keep_compiled_programs,
+    keep_freed_memory,
+)
+from scp_jax.runtime.stopping import Stopped
 
 COMMANDS = {
     "inspect": inspect,

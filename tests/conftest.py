@@ -18,7 +18,7 @@ import hypothesis
 import jax
 import pytest
 
-from scp_jax.machine import collect_garbage_rarely
+from scp_jax.runtime.machine import collect_garbage_rarely
 from tests.support.bucket import Bucket
 from tests.support.cli import TINY, Cli
 

@@ -6,7 +6,7 @@ import pytest
 from scp_jax.commands.options import add_config_options, read_config
 from scp_jax.config import Config, default_config, flatten, resolve
 from scp_jax.config_files import read_grid, shipped_configs
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 
 def test_text_from_the_command_line_takes_each_keys_type():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from scp_jax.kernels.build import load_kernels
+from scp_jax.ops.kernels.build import load_kernels
 from tests.support.cli import read_json
 
 ROOT = Path(__file__).parents[1]

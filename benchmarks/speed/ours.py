@@ -14,12 +14,12 @@ from scp_jax.config import Config, flatten, resolve
 from scp_jax.data.batch import Batch
 from scp_jax.data.inputs import stack_pictures
 from scp_jax.data.store import Regions
+from scp_jax.inference.prediction import Predictor
 from scp_jax.models.build import Params, build_model, initial_params
 from scp_jax.models.interface import CaptionModel
-from scp_jax.models.products import product, product_type
+from scp_jax.ops.matmul import product, product_type
+from scp_jax.runtime.devices import Devices
 from scp_jax.text.vocabulary import END
-from scp_jax.training.devices import Devices
-from scp_jax.training.prediction import Predictor
 from scp_jax.training.reward import cider_d
 from scp_jax.training.stages import Stage, scst_stage, xe_stage
 from scp_jax.training.update import Shared, initial_state, make_step

@@ -20,7 +20,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from benchmarks.speed.host_cider import HostCider
 from benchmarks.speed.workload import CHANNELS, REGIONS, STEPS, WORDS, Job, Workload, matrix_side
 from scp_jax.config import ModelConfig
-from scp_jax.machine import cpu_has_bfloat16
+from scp_jax.runtime.machine import cpu_has_bfloat16
 from scp_jax.text.vocabulary import END, PAD, START
 
 logging.set_verbosity_error()

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.speed.workload import Job, Workload
-from scp_jax.machine import keep_freed_memory
+from scp_jax.runtime.machine import keep_freed_memory
 
 # A shorter step is repeated, so that the clock and the launch do not show in its time.
 _LEAST_SECONDS = 0.3

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from scp_jax.commands.options import MODEL_HELP, add_model_options, path, read_model_options
 from scp_jax.commands.tables import spreadsheet_text
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 if TYPE_CHECKING:
-    from scp_jax.training.prediction import Prediction
+    from scp_jax.inference.prediction import Prediction
 
 
 def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
@@ -37,7 +37,7 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from scp_jax.trained import TrainedModel
+    from scp_jax.inference.trained import TrainedModel
 
     files = [file for given in options.pictures for file in _find_pictures(given)]
     if options.report:

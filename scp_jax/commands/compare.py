@@ -5,8 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from scp_jax import markdown
-from scp_jax.buckets import location
+from scp_jax.runtime import markdown
+from scp_jax.runtime.gcs import location
 
 _SCORES = ("BLEU-4", "ROUGE-L", "CIDEr")
 _MEASURES = {
@@ -35,7 +35,7 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from scp_jax.comparison import compare
+    from scp_jax.jobs.compare import compare
 
     comparison = compare(options.runs, options.split, options.stage, options.annotations)
     print(json.dumps(comparison) if options.json else tables(comparison))

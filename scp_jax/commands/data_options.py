@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from scp_jax.errors import UserError, choose
+from scp_jax.runtime.errors import UserError, choose
 
 if TYPE_CHECKING:
     from scp_jax.data.dataset import Dataset

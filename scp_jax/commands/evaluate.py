@@ -5,8 +5,8 @@ import argparse
 from scp_jax.commands import data_options
 from scp_jax.commands.options import MODEL_HELP, add_model_options, path, read_model_options
 from scp_jax.commands.tables import print_scores
-from scp_jax.errors import UserError
-from scp_jax.files import write_json
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.files import write_json
 
 
 def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> int:
             raise UserError(f"--{flag} goes with --annotations. Give both, or neither.")
     if options.output and options.output.is_dir():
         raise UserError(f"--output {options.output} is a folder. Give a file name.")
-    from scp_jax.trained import TrainedModel
+    from scp_jax.inference.trained import TrainedModel
 
     scoring = data_options.read_scoring_options(options)
     changes = read_model_options(options) | {"data.regions": options.regions}

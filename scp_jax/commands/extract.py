@@ -2,14 +2,14 @@
 
 import argparse
 
-from scp_jax import stopping
 from scp_jax.commands.options import (
     add_config_options,
     add_workdir_option,
     read_config,
     read_workdir,
 )
-from scp_jax.sharing import Share
+from scp_jax.runtime import stopping
+from scp_jax.runtime.shards import Shard
 
 
 def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
@@ -20,9 +20,9 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 def run(options: argparse.Namespace) -> int:
     config, workdir = read_config(options), read_workdir(options)
-    shard = None if options.shard is None else Share.parse(options.shard, "--shard")
-    from scp_jax.fine_tuning import find_start
-    from scp_jax.sources import load_dataset, prepare_features, with_absolute_paths
+    shard = None if options.shard is None else Shard.parse(options.shard, "--shard")
+    from scp_jax.jobs.extract import load_dataset, prepare_features, with_absolute_paths
+    from scp_jax.jobs.fine_tune import find_start
 
     config, _ = find_start(with_absolute_paths(config), workdir)
     dataset = load_dataset(config.data, workdir)

@@ -4,7 +4,6 @@ import argparse
 import json
 import logging
 
-from scp_jax import files
 from scp_jax.commands import compare
 from scp_jax.commands.options import (
     add_config_options,
@@ -12,7 +11,8 @@ from scp_jax.commands.options import (
     read_overrides,
     read_workdir,
 )
-from scp_jax.errors import choose
+from scp_jax.runtime import files
+from scp_jax.runtime.errors import choose
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +34,9 @@ def run(options: argparse.Namespace) -> int:
 
     import jax
 
-    from scp_jax.comparison import compare as compare_runs
+    from scp_jax.jobs.compare import compare as compare_runs
+    from scp_jax.jobs.train import run_pipeline
     from scp_jax.models.build import MODELS
-    from scp_jax.pipeline import run_pipeline
 
     for name, config in configs.items():
         choose(MODELS, config.model.name, f"In {name}, model.name")

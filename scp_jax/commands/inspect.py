@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from scp_jax.commands import data_options
 from scp_jax.commands.options import path
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 if TYPE_CHECKING:
     from scp_jax.data.dataset import Dataset
@@ -53,8 +53,8 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _picture_problems(dataset: "Dataset") -> list[str]:
-    from scp_jax.progress import progress_bar
-    from scp_jax.vision.images import decode_picture
+    from scp_jax.data.images import decode_picture
+    from scp_jax.runtime.progress import progress_bar
 
     problems = []
     with progress_bar("check", len(dataset.examples), "picture", keep=False) as bar:

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from scp_jax.buckets import location
 from scp_jax.config_files import find_config, load_config, shipped_configs
+from scp_jax.runtime.gcs import location
 
 if TYPE_CHECKING:
     from scp_jax.config import Config

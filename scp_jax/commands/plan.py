@@ -7,10 +7,10 @@ import sys
 from typing import TYPE_CHECKING
 
 from scp_jax.commands.options import add_config_options, read_config
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 if TYPE_CHECKING:
-    from scp_jax.planning.steps import StepPlan
+    from scp_jax.jobs.plan.steps import StepPlan
 
 _GIB = 2**30
 _WAYS_TO_FIT = {
@@ -35,10 +35,10 @@ def run(options: argparse.Namespace) -> int:
     config = read_config(options)
     if not 10 <= options.words <= 65_535:
         raise UserError(f"--words must be from 10 to 65535, not {options.words}.")
-    from scp_jax.fine_tuning import find_start
-    from scp_jax.planning import targets
-    from scp_jax.planning.steps import Planner
-    from scp_jax.training.resident import MEMORY_SHARE
+    from scp_jax.jobs.fine_tune import find_start
+    from scp_jax.jobs.plan import targets
+    from scp_jax.jobs.plan.steps import Planner
+    from scp_jax.training.on_device import MEMORY_SHARE
 
     config, _ = find_start(config)
     target = targets.tpu(options.topology) if options.topology else targets.this_machine()

@@ -2,8 +2,8 @@
 
 import argparse
 
-from scp_jax.buckets import location
 from scp_jax.commands.options import add_stage_option
+from scp_jax.runtime.gcs import location
 
 
 def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:

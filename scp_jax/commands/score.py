@@ -5,7 +5,7 @@ import argparse
 from scp_jax.commands import data_options
 from scp_jax.commands.options import path
 from scp_jax.commands.tables import print_scores
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 
 def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:

@@ -11,8 +11,8 @@ from scp_jax.commands.options import (
     read_workdir,
 )
 from scp_jax.commands.tables import score_table
-from scp_jax.errors import UserError
-from scp_jax.sharing import Share
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.shards import Shard
 
 _ADDRESS = re.compile(r"\S+:\d{1,5}")
 
@@ -30,18 +30,18 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 def run(options: argparse.Namespace) -> int:
     config, workdir = read_config(options), read_workdir(options)
-    host = Share.parse(options.host, "--host") if options.host else None
+    host = Shard.parse(options.host, "--host") if options.host else None
     if (host or options.coordinator) and not (
         host and _ADDRESS.fullmatch(options.coordinator or "")
     ):
         raise UserError("Give both --host I/N and --coordinator ADDRESS:PORT, which is host 0's.")
-    from scp_jax import hosts
+    from scp_jax.runtime import hosts
 
     if host or options.distributed:
         hosts.join(host, options.coordinator)
         if not hosts.is_first():
             logging.getLogger("scp_jax").setLevel(logging.ERROR)  # The first host says it all.
-    from scp_jax.pipeline import run_pipeline
+    from scp_jax.jobs.train import run_pipeline
 
     results = run_pipeline(config, workdir)
     if not hosts.is_first():

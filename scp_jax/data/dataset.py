@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scp_jax.data.pictures import Picture, PictureSource
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 log = logging.getLogger(__name__)
 

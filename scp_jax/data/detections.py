@@ -16,7 +16,7 @@ from scp_jax.data.annotations.rows import read_annotation_text
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.keys import PictureKeys
 from scp_jax.data.pictures import Picture
-from scp_jax.errors import UserError, some_of
+from scp_jax.runtime.errors import UserError, some_of
 
 log = logging.getLogger(__name__)
 

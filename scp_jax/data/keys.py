@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from scp_jax.data.dataset import Example
 from scp_jax.data.pictures import SUFFIXES
-from scp_jax.errors import UserError, some_of
+from scp_jax.runtime.errors import UserError, some_of
 
 _DRESSING = re.compile(
     rf".*[/\\]|coco_(train|val|test)\d{{4}}_|({'|'.join(map(re.escape, SUFFIXES))})$"

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from scp_jax.data.batch import Objects
 from scp_jax.data.detections import Detections
 from scp_jax.data.store import FeatureSpec, Regions
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 Boxes = Float[np.ndarray, "boxes 4"]
 

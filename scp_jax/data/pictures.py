@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from scp_jax.errors import UserError, some_of
-from scp_jax.files import check_size
+from scp_jax.runtime.errors import UserError, some_of
+from scp_jax.runtime.files import check_size
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 MAX_PICTURE_BYTES = 512 * 2**20

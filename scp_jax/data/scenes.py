@@ -7,8 +7,8 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from scp_jax import files
 from scp_jax.data.annotations.flickr import SPLIT_FILES, TOKEN_FILE
+from scp_jax.runtime import files
 
 MIN_SCENES = 20
 DETECTIONS_FILE = "detections.json"

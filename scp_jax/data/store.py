@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float16, Float32, Int
 
-from scp_jax import buckets, files, stopping
 from scp_jax.data import tfrecord
-from scp_jax.data.prefetch import chunks, prefetch
-from scp_jax.errors import UserError
+from scp_jax.runtime import files, gcs, stopping
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.prefetch import chunks, prefetch
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -147,7 +147,7 @@ class FeatureStore:
 
     def read_regions(self, names: Sequence[str]) -> list[Regions]:
         entries = [self.entries[name] for name in names]
-        framed = buckets.read_ranges([(e.shard, e.offset, e.size) for e in entries])
+        framed = gcs.read_ranges([(e.shard, e.offset, e.size) for e in entries])
         return list(map(self._parse, names, framed))
 
     def verify(self, names: Iterable[str]) -> None:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from scp_jax.decoding.search import Found, Search, State, in_groups
+from scp_jax.decoding.search import Hypotheses, Search, State, in_groups
 from scp_jax.text.vocabulary import END, PAD, START
 
 
@@ -14,12 +14,12 @@ class _Beams(NamedTuple):
     position: Int[Array, ""]
     state: State
     last: Int[Array, "batch beams"]
-    live: Found
-    finished: Found
+    live: Hypotheses
+    finished: Hypotheses
     finished_scores: Float[Array, "batch keep"]
 
 
-def beam_search(search: Search, keep: int = 1, length_penalty: float = 0.0) -> Found:
+def beam_search(search: Search, keep: int = 1, length_penalty: float = 0.0) -> Hypotheses:
     """The `keep` best captions of each picture, best first.
 
     A caption's score is its log-probability over its length to the power `length_penalty`.
@@ -41,8 +41,10 @@ def beam_search(search: Search, keep: int = 1, length_penalty: float = 0.0) -> F
             totals, chosen = jax.lax.top_k(jnp.where(words == END, -jnp.inf, best), width)
             going.append((totals, _take(parents, chosen), _take(words, chosen)))
 
-        def grown(totals: Array, parents: Array, words: Array) -> Found:
-            return Found(_take(now.live.words, parents).at[:, :, now.position].set(words), totals)
+        def grown(totals: Array, parents: Array, words: Array) -> Hypotheses:
+            return Hypotheses(
+                _take(now.live.words, parents).at[:, :, now.position].set(words), totals
+            )
 
         # A caption finishes only from within the last bank, so a beam of one is greedy search.
         ends = (words == END) & (jnp.arange(2 * width) < width)
@@ -62,9 +64,9 @@ def beam_search(search: Search, keep: int = 1, length_penalty: float = 0.0) -> F
             finished_scores=finished_scores,
         )
 
-    def empty(captions: int) -> Found:
+    def empty(captions: int) -> Hypotheses:
         words = jnp.full((batch, captions, max_length), PAD, jnp.int32)
-        return Found(words, jnp.full((batch, captions), -jnp.inf, jnp.float32))
+        return Hypotheses(words, jnp.full((batch, captions), -jnp.inf, jnp.float32))
 
     # The beams start out alike, so only the first is alive.
     live = empty(beams)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from scp_jax.decoding.sampling import sample
-from scp_jax.decoding.search import Found, Search, is_word
+from scp_jax.decoding.search import Hypotheses, Search, is_word
 from scp_jax.text.cider import ORDERS, cider_of_counts
 from scp_jax.text.vocabulary import SPECIAL_TOKENS
 
@@ -15,7 +15,7 @@ from scp_jax.text.vocabulary import SPECIAL_TOKENS
 _LEAST_CHANCE = 0.02
 
 
-def most_agreed(candidates: Found, search: Search, samples: int) -> Found:
+def most_agreed(candidates: Hypotheses, search: Search, samples: int) -> Hypotheses:
     """The one candidate of each picture that is most like at least `samples` drawn captions."""
 
     def agreement(key: Array) -> Float[Array, "batch candidates"]:
@@ -27,7 +27,7 @@ def most_agreed(candidates: Found, search: Search, samples: int) -> Found:
     keys = jax.random.split(jax.random.key(0), -(-samples // search.beams))
     totals = jax.lax.map(agreement, keys).sum(axis=0)
     best = jnp.where(candidates.log_probabilities > -jnp.inf, totals, -1).argmax(axis=1)
-    return Found(*(values[jnp.arange(search.batch), best, None] for values in candidates))
+    return Hypotheses(*(values[jnp.arange(search.batch), best, None] for values in candidates))
 
 
 def similarity(

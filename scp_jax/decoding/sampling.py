@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from scp_jax.decoding.search import Found, Search, State, in_groups
+from scp_jax.decoding.search import Hypotheses, Search, State, in_groups
 from scp_jax.text.vocabulary import END, PAD, START
 
 
@@ -15,10 +15,10 @@ class _Samples(NamedTuple):
     state: State
     last: Int[Array, "batch beams"]
     ended: Bool[Array, "batch beams"]
-    found: Found
+    found: Hypotheses
 
 
-def sample(search: Search, keys: Key[Array, " batch"], least_chance: float = 0.0) -> Found:
+def sample(search: Search, keys: Key[Array, " batch"], least_chance: float = 0.0) -> Hypotheses:
     """Draws `search.beams` captions a picture, each picture from its own key.
 
     A word under `least_chance` is not drawn, unless it is the likeliest. The log-probabilities are
@@ -36,7 +36,7 @@ def sample(search: Search, keys: Key[Array, " batch"], least_chance: float = 0.0
         step_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, now.position)
         drawn, chance = jax.vmap(_draw)(step_keys, logits)
         words = jnp.where(now.ended, PAD, drawn)
-        found = Found(
+        found = Hypotheses(
             now.found.words.at[:, :, now.position].set(words),
             now.found.log_probabilities + jnp.where(now.ended, 0, chance),
         )
@@ -48,7 +48,7 @@ def sample(search: Search, keys: Key[Array, " batch"], least_chance: float = 0.0
         state=search.state,
         last=jnp.full(shape, START, jnp.int32),
         ended=jnp.zeros(shape, bool),
-        found=Found(jnp.full((*shape, search.max_length), PAD, jnp.int32), jnp.zeros(shape)),
+        found=Hypotheses(jnp.full((*shape, search.max_length), PAD, jnp.int32), jnp.zeros(shape)),
     )
     return jax.lax.while_loop(unfinished, advance, first).found
 

@@ -42,7 +42,7 @@ class Search:
         return jnp.where(allowed, log_probabilities, -jnp.inf), state
 
 
-class Found(NamedTuple):
+class Hypotheses(NamedTuple):
     words: Int[Array, "batch captions length"]  # Words, END, then PAD.
     log_probabilities: Float[Array, "batch captions"]
 

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 # METEOR reads and writes numbers in the locale's format.
 _NEUTRAL = ("-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8")

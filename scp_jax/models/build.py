@@ -11,7 +11,6 @@ from scp_jax.config import IMPORTED, Config
 from scp_jax.data.batch import Captions
 from scp_jax.data.inputs import blank_pictures
 from scp_jax.data.store import FeatureSpec
-from scp_jax.errors import choose
 from scp_jax.models.concept_queries import ConceptQueries
 from scp_jax.models.decoder import Decoder
 from scp_jax.models.detector import ConceptDetector
@@ -20,7 +19,6 @@ from scp_jax.models.enrich import Association, Distilling, PlugIn
 from scp_jax.models.graph import GRAPHS
 from scp_jax.models.interface import CaptionModel
 from scp_jax.models.layers import Blocks
-from scp_jax.models.products import product_type
 from scp_jax.models.recurrent.adaptive import Adaptive
 from scp_jax.models.recurrent.att_fcn import AttFcn
 from scp_jax.models.recurrent.model import Core, Recurrent, Sizes
@@ -29,6 +27,8 @@ from scp_jax.models.recurrent.plain import LstmA3, LstmA4, LstmA5, Nic
 from scp_jax.models.recurrent.up_down import UpDown
 from scp_jax.models.scp import Scp
 from scp_jax.models.transformer import Transformer
+from scp_jax.ops.matmul import product_type
+from scp_jax.runtime.errors import choose
 from scp_jax.text.language import Language
 from scp_jax.text.lexicon import relation_table
 

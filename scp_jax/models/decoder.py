@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from scp_jax.data.batch import Captions
-from scp_jax.kernels import calls
 from scp_jax.models.dropout import Dropout
 from scp_jax.models.interface import Noise
-from scp_jax.models.key_values import KeyValues
 from scp_jax.models.layers import Attention, Blocks, Dense, FeedForward, FinalNorm, Residual
-from scp_jax.models.products import TURNED, is_packed, product, transposed_copy, turned_product
+from scp_jax.ops.attention import KeyValues
+from scp_jax.ops.kernels import calls
+from scp_jax.ops.matmul import TURNED, is_packed, product, transposed_copy, turned_product
 
 _SPREAD = 0.3  # Of the embeddings, at the start.
 

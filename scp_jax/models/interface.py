@@ -36,7 +36,7 @@ class Detected(NamedTuple):
     probabilities: Float[Array, "batch concepts"]
     concepts: Int[Array, "batch top"]  # The likeliest first.
     words: Int[Array, "batch top"]  # The same, by their places in the vocabulary.
-    sureness: Float[Array, "batch top"]
+    confidence: Float[Array, "batch top"]
 
 
 class Memory(NamedTuple):

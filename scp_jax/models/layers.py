@@ -10,8 +10,8 @@ from jaxtyping import Array, Bool, Float
 
 from scp_jax.models.dropout import Dropout
 from scp_jax.models.interface import Noise
-from scp_jax.models.key_values import KeyValues, KeyValuesByHead, PlainKeyValues
-from scp_jax.models.products import TURNED, is_packed, product, turned_product
+from scp_jax.ops.attention import KeyValues, KeyValuesByHead, PlainKeyValues
+from scp_jax.ops.matmul import TURNED, is_packed, product, turned_product
 
 
 @dataclass(frozen=True)

@@ -33,8 +33,8 @@ class Scp(Transformer):
         weights = jnp.broadcast_to(jnp.eye(names.shape[1]), relations.shape)
         for layer in self.graph:
             nodes, weights = layer(nodes, relations)
-        sureness = jax.nn.sigmoid(jnp.take_along_axis(logits, names[..., None], axis=-1)[..., 0])
-        graph = ConceptGraph(logits.max(axis=1), names, sureness, relations, weights, nodes)
+        confidence = jax.nn.sigmoid(jnp.take_along_axis(logits, names[..., None], axis=-1)[..., 0])
+        graph = ConceptGraph(logits.max(axis=1), names, confidence, relations, weights, nodes)
         return memory._replace(graph=graph)
 
     def sources(self, memory: Memory) -> list[Source]:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Float
 
+from scp_jax.data.images import decode_picture
 from scp_jax.data.objects import grid_cells
 from scp_jax.data.pictures import Picture
 from scp_jax.data.store import FeatureSpec
-from scp_jax.errors import UserError
+from scp_jax.inference.prediction import Prediction
 from scp_jax.report.graph import Arrow, Node, lay_out
-from scp_jax.training.prediction import Prediction
-from scp_jax.vision.images import decode_picture
+from scp_jax.runtime.errors import UserError
 
 _THUMBNAIL = 384
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scp_jax.training.prediction import Prediction
+from scp_jax.inference.prediction import Prediction
 
 _RADIUS, _GAP, _BEND = 82, 9, 0.18
 

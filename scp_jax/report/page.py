@@ -9,19 +9,19 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from scp_jax import files
 from scp_jax.config import flatten
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.pictures import PictureFile
-from scp_jax.errors import UserError
+from scp_jax.inference.prediction import Prediction
+from scp_jax.inference.trained import TrainedModel
 from scp_jax.metrics.significance import picture_statistics, scores_of
 from scp_jax.report import curves
 from scp_jax.report.cards import Card, make_card
+from scp_jax.runtime import files
+from scp_jax.runtime.errors import UserError
 from scp_jax.storage.results import Results
 from scp_jax.storage.run_folder import RunFolder
 from scp_jax.text.tokenizer import spaced_tokens
-from scp_jax.trained import TrainedModel
-from scp_jax.training.prediction import Prediction
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from scp_jax import buckets
-from scp_jax.errors import UserError
-from scp_jax.storage import sealed
+from scp_jax.runtime import gcs
+from scp_jax.runtime.errors import UserError
+from scp_jax.storage import checksummed
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Checkpoints:
         target = self.folder / progress.name
         _silence_echoes()
         try:
-            with sealed.writing(target, dataclasses.asdict(progress)) as draft:
+            with checksummed.writing(target, dataclasses.asdict(progress)) as draft:
                 for item, tree in (("params", params), ("moments", moments)):
                     with _checkpointer() as checkpointer:
                         checkpointer.save(draft / item, tree)
@@ -78,17 +78,17 @@ class Checkpoints:
             self.remove(stale)
 
     def remove(self, progress: Progress) -> None:
-        sealed.remove(self.folder / progress.name)
+        checksummed.remove(self.folder / progress.name)
 
     def set_aside_damaged(self) -> None:
-        sealed.remove_unfinished(self.folder)
+        checksummed.remove_unfinished(self.folder)
         for folder in self._folders():
             try:
-                with sealed.reading(folder):
+                with checksummed.reading(folder):
                     pass
-            except sealed.DamageError as error:
+            except checksummed.DamageError as error:
                 aside = folder.with_name(f"{folder.name}.damaged")
-                buckets.move_folder(folder, aside)
+                gcs.move_folder(folder, aside)
                 log.warning(
                     f"The checkpoint {folder} is damaged ({error}). Going on without it, from "
                     f"the newest one that is whole. It is now {aside.name}, and can be deleted."
@@ -108,12 +108,12 @@ class Checkpoints:
         return dict(_restore(self.folder / best.name, "params", like))
 
     def _folders(self) -> list[Path]:
-        return [path for path in sealed.folders_in(self.folder) if _NAME.fullmatch(path.name)]
+        return [path for path in checksummed.folders_in(self.folder) if _NAME.fullmatch(path.name)]
 
     def _progress(self, folder: Path) -> Progress:
         try:
-            return Progress(**sealed.read_note(folder))
-        except sealed.DamageError as error:
+            return Progress(**checksummed.read_note(folder))
+        except checksummed.DamageError as error:
             raise _damaged(folder, str(error)) from None
 
 
@@ -153,9 +153,9 @@ def _checkpointer() -> Any:
 def _restore(folder: Path, item: str, like: Any) -> Any:
     target = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), like)
     try:
-        with sealed.reading(folder, item) as local, _checkpointer() as checkpointer:
+        with checksummed.reading(folder, item) as local, _checkpointer() as checkpointer:
             tree = checkpointer.restore(local / item, target)
-    except (sealed.DamageError, ValueError, KeyError) as error:
+    except (checksummed.DamageError, ValueError, KeyError) as error:
         raise _damaged(folder, _first_line(error)) from None
     if jax.tree.map(np.shape, tree) != jax.tree.map(np.shape, target):
         raise _damaged(folder, "its arrays have another model's shapes")

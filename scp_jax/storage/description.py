@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from scp_jax import files
 from scp_jax.config import Config, resolve
 from scp_jax.data.store import FeatureSpec
-from scp_jax.errors import UserError
+from scp_jax.runtime import files
+from scp_jax.runtime.errors import UserError
 from scp_jax.text.language import Language
 from scp_jax.text.lexicon import Pair
 from scp_jax.text.objects import ObjectClass

@@ -12,9 +12,9 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError
 
-from scp_jax import files
 from scp_jax.config import Config, DataConfig
-from scp_jax.errors import UserError, some_of
+from scp_jax.runtime import files
+from scp_jax.runtime.errors import UserError, some_of
 from scp_jax.storage.description import PARTS, Run, read_description, write_description
 
 FORMAT_VERSION = 1

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from scp_jax import files
-from scp_jax.errors import UserError
 from scp_jax.metrics.scores import Scores
+from scp_jax.runtime import files
+from scp_jax.runtime.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)

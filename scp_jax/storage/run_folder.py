@@ -8,10 +8,10 @@ from pathlib import Path
 
 import filelock
 
-from scp_jax import files
-from scp_jax.buckets import is_remote
 from scp_jax.config import flatten
-from scp_jax.errors import UserError
+from scp_jax.runtime import files
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.gcs import is_remote
 from scp_jax.storage.checkpoints import Checkpoints
 from scp_jax.storage.description import Run, read_description, write_description
 from scp_jax.text.language import Language

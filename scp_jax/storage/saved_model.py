@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from scp_jax import hub
-from scp_jax.buckets import location
 from scp_jax.config import BUNDLED
-from scp_jax.errors import UserError
 from scp_jax.models.build import Params, build_model, param_shapes
+from scp_jax.runtime import hub
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.gcs import location
 from scp_jax.storage import exported
 from scp_jax.storage.description import Run
 from scp_jax.storage.run_folder import RunFolder

@@ -9,8 +9,8 @@ from typing import Any
 
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-from scp_jax import buckets, files
 from scp_jax.data import tfrecord
+from scp_jax.runtime import files, gcs
 
 # An object in a bucket can only be written whole, so it is written rarely.
 _UPLOAD_SECONDS = 30
@@ -63,7 +63,7 @@ class _GrowingFile:
         self.flush()
 
     def append(self, data: bytes) -> None:
-        if buckets.is_remote(self._path):
+        if gcs.is_remote(self._path):
             self._content += data
             self._pending = True
             if time.monotonic() > self._written + _UPLOAD_SECONDS:

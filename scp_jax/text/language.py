@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from scp_jax.config import TextConfig
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 from scp_jax.text.concepts import build_concepts, build_phrases
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.lexicon import Pair, build_lexicon

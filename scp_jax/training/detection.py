@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
-from scp_jax import hosts, stopping
 from scp_jax.config import DetectorConfig
 from scp_jax.data.batch import Batch, Pictures
 from scp_jax.data.dataset import Example
 from scp_jax.data.inputs import Inputs
-from scp_jax.data.prefetch import chunks, prefetch
 from scp_jax.metrics.concepts import concept_diagnostics
 from scp_jax.models.build import Params
 from scp_jax.models.detector import detector_loss
 from scp_jax.models.interface import Detected
-from scp_jax.training.devices import Devices
+from scp_jax.runtime import hosts, stopping
+from scp_jax.runtime.devices import Devices
+from scp_jax.runtime.prefetch import chunks, prefetch
 from scp_jax.training.stages import Stage
 from scp_jax.training.update import Terms
 
@@ -61,7 +61,7 @@ class DetectorCheck:
         if not self._examples:
             return {}
         params = self._devices.replicate(jax.device_get(params))
-        own = [example.name for example in self._examples[hosts.share().of(len(self._examples))]]
+        own = [example.name for example in self._examples[hosts.shard().of(len(self._examples))]]
         rows = self._devices.local_rows(min(_BATCH_SIZE, len(self._examples)))
 
         def detect() -> list[list[str]]:

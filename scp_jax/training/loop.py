@@ -10,29 +10,29 @@ from typing import Any
 import jax
 import numpy as np
 
-from scp_jax import hosts, stopping
 from scp_jax.data.loader import Loader
-from scp_jax.errors import UserError
 from scp_jax.models.build import Params
-from scp_jax.progress import progress_bar
+from scp_jax.runtime import hosts, stopping
+from scp_jax.runtime.devices import Devices
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.progress import progress_bar
 from scp_jax.storage.checkpoints import Progress
-from scp_jax.training.devices import Devices
+from scp_jax.training.on_device import DeviceFeatures
 from scp_jax.training.recorder import Recorder
-from scp_jax.training.resident import Resident
 from scp_jax.training.stages import Stage
 from scp_jax.training.update import Shared, TrainState, initial_state, learning_rate, make_step
 
 log = logging.getLogger(__name__)
 
 # Several hosts meet this often, to agree whether to save or to stop.
-_MEETING_STEPS = 10
+_SYNC_STEPS = 10
 
 
 @dataclass
 class Trainer:
     stage: Stage
     loader: Loader
-    resident: Resident | None
+    resident: DeviceFeatures | None
     devices: Devices
     validate: Callable[[Params], dict[str, float] | None]  # None if the output is not finite.
     recorder: Recorder
@@ -71,7 +71,7 @@ class Trainer:
         return at
 
     def _train_epoch(self) -> None:
-        name, config, host = self.stage.name, self.stage.config, hosts.share()
+        name, config, host = self.stage.name, self.stage.config, hosts.shard()
         rows = self.devices.rows(config.batch_size, config.accumulate)
         seed = (self.seed, zlib.crc32(name.encode()), self._epoch)
         batches = self.loader.epoch(
@@ -100,7 +100,7 @@ class Trainer:
                     line = self._line()
                     self._log(line)
                     bar.set_postfix({k: line[k] for k in ("loss", "reward") if k in line}, False)
-                if (host.count == 1 or self._step % _MEETING_STEPS == 0) and self.recorder.meet():
+                if (host.count == 1 or self._step % _SYNC_STEPS == 0) and self.recorder.sync():
                     self._save_midway()
 
     def _finish_epoch(self) -> None:

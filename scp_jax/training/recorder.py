@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import jax
 import numpy as np
 
-from scp_jax import hosts, stopping
+from scp_jax.runtime import hosts, stopping
 from scp_jax.storage.checkpoints import Checkpoints, Progress
 from scp_jax.storage.training_log import TrainingLog
 from scp_jax.training.update import TrainState
@@ -35,7 +35,7 @@ class Recorder:
     def log(self, step: int, line: Mapping[str, float]) -> None:
         hosts.on_first(lambda: self._log.write(step, line))
 
-    def meet(self) -> bool:
+    def sync(self) -> bool:
         """Whether it is time for a checkpoint. If one host is asked to stop, all stop here."""
 
         def is_due() -> bool:

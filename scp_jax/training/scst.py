@@ -10,12 +10,12 @@ from scp_jax.config import ScstConfig
 from scp_jax.data.batch import Batch, Captions
 from scp_jax.decoding.beam import beam_search
 from scp_jax.decoding.sampling import sample
+from scp_jax.inference.policy import Policy
 from scp_jax.models.build import Params
 from scp_jax.models.interface import CaptionModel, Memory
-from scp_jax.models.prepared import with_packed_kernels
+from scp_jax.ops.dense import with_packed_kernels
 from scp_jax.text.vocabulary import PAD, START
 from scp_jax.training.losses import policy_log_probabilities
-from scp_jax.training.policy import Policy
 from scp_jax.training.reward import IdfTable, cider_d
 from scp_jax.training.update import Objective, Terms
 

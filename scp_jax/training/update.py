@@ -12,8 +12,8 @@ from jaxtyping import Array, Bool, Float
 from scp_jax.config import StageConfig
 from scp_jax.data.batch import Batch
 from scp_jax.models.build import Params
-from scp_jax.training.devices import Total
-from scp_jax.training.resident import Resident
+from scp_jax.runtime.devices import Total
+from scp_jax.training.on_device import DeviceFeatures
 
 Metrics = dict[str, Float[Array, ""]]
 
@@ -28,7 +28,7 @@ class Shared(NamedTuple):
 
     learning_rate: float
     constants: Any = None
-    resident: Resident | None = None
+    resident: DeviceFeatures | None = None
 
 
 class Terms(NamedTuple):

@@ -1,11 +1,11 @@
 """Cross-entropy training on packed captions."""
 
 from scp_jax.data.batch import Batch
+from scp_jax.inference.policy import Policy
 from scp_jax.models.build import Params
 from scp_jax.models.interface import CaptionModel
 from scp_jax.text.vocabulary import PAD
 from scp_jax.training.losses import cross_entropy
-from scp_jax.training.policy import Policy
 from scp_jax.training.update import Objective, Terms
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from scp_jax.config import ExtractorConfig
-from scp_jax.errors import UserError
-from scp_jax.files import read_json
-from scp_jax.vision.images import Preprocessing
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.files import read_json
+from scp_jax.vision.preprocessing import Preprocessing
 from scp_jax.vision.resnet import ClipResNet
 from scp_jax.vision.tower import Tower, applying, only_size
 from scp_jax.vision.vit import ACTIVATIONS, ClipTransformer, convert_vit

@@ -10,15 +10,16 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
-from scp_jax import stopping
+from scp_jax.data.images import upright
 from scp_jax.data.pictures import Picture, PictureFile
-from scp_jax.data.prefetch import chunks, prefetch
 from scp_jax.data.store import SHARD_PICTURES, Entry, FeatureStore, Record
-from scp_jax.errors import UserError
-from scp_jax.progress import progress_bar
-from scp_jax.sharing import EVERYTHING, Share
+from scp_jax.runtime import stopping
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.prefetch import chunks, prefetch
+from scp_jax.runtime.progress import progress_bar
+from scp_jax.runtime.shards import WHOLE, Shard
 from scp_jax.vision.extractors import Extractor
-from scp_jax.vision.images import Preprocessing, upright
+from scp_jax.vision.preprocessing import Preprocessing
 
 
 class Loaded(NamedTuple):
@@ -65,9 +66,9 @@ def extract(
     extractor: Extractor,
     store: FeatureStore,
     max_skipped: float,
-    share: Share = EVERYTHING,
+    shard: Shard = WHOLE,
 ) -> dict[str, str]:
-    """Extracts the pictures of `share` that the store lacks, or that changed.
+    """Extracts the pictures of `shard` that the store lacks, or that changed.
 
     Gives the reason for each that is missing or broken, and stops if there are too many.
     """
@@ -77,7 +78,7 @@ def extract(
         skipped.update({name: str(error) for name, error in errors.items()})
         check_skipped(skipped, len(pictures), max_skipped)
 
-    own = [name for name in pictures if share.has(name)]
+    own = [name for name in pictures if shard.has(name)]
     store.verify(name for name in own if name in store.entries)
     names = [name for name in own if not _is_current(store.entries.get(name), pictures[name])]
     skip({n: load(pictures[n], extractor) for n in names if pictures[n].stamp() is None})
@@ -102,8 +103,8 @@ def extract(
                         records.append(Record(name, item.fingerprint, item.stamp, regions))
                 bar.update(len(batch))
                 if len(records) >= SHARD_PICTURES:
-                    shard, records = records, []
-                    store.add_shard(shard)
+                    full, records = records, []
+                    store.add_shard(full)
                 stopping.check()
         finally:
             # An error or a stop does not cost the pictures before it.

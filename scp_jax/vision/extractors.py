@@ -11,13 +11,13 @@ import numpy as np
 from jaxtyping import Array, Float, Float16, UInt8
 
 from scp_jax.config import IMPORTED, ExtractorConfig
-from scp_jax.data.regions.job import region_spec
+from scp_jax.data.regions.importer import region_spec
 from scp_jax.data.store import FeatureSpec
-from scp_jax.errors import UserError, choose
-from scp_jax.models.prepared import round_kernels
-from scp_jax.models.products import product_type
+from scp_jax.ops.dense import round_kernels
+from scp_jax.ops.matmul import product_type
+from scp_jax.runtime.errors import UserError, choose
 from scp_jax.vision.clip import RESNET_CHANNELS, clip_resnet101_tower, clip_vit_tower
-from scp_jax.vision.images import Preprocessing
+from scp_jax.vision.preprocessing import Preprocessing
 from scp_jax.vision.siglip import siglip_tower
 from scp_jax.vision.tower import Tower, only_size
 from scp_jax.vision.vit import pack_blocks, patches

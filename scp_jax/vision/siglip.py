@@ -3,7 +3,7 @@
 from typing import Any
 
 from scp_jax.config import ExtractorConfig
-from scp_jax.vision.images import Preprocessing
+from scp_jax.vision.preprocessing import Preprocessing
 from scp_jax.vision.tower import Tower, applying, only_size
 from scp_jax.vision.vit import SiglipTransformer, convert_vit
 from scp_jax.vision.weights import find_checkpoint

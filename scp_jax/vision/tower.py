@@ -7,8 +7,8 @@ from typing import Any
 from jaxtyping import Array
 
 from scp_jax.config import ExtractorConfig
-from scp_jax.errors import UserError
-from scp_jax.vision.images import Preprocessing
+from scp_jax.runtime.errors import UserError
+from scp_jax.vision.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)

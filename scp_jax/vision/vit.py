@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from scp_jax.models.layers import Dense
-from scp_jax.models.prepared import runs_on_own_kernels, turn_kernels
+from scp_jax.ops.dense import runs_on_own_kernels, turn_kernels
 from scp_jax.vision.weights import flax_leaf, renamed, split_projections
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {

@@ -16,9 +16,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from huggingface_hub.errors import RemoteEntryNotFoundError
 from safetensors import SafetensorError, safe_open
 
-from scp_jax import hub
 from scp_jax.data.pictures import file_stamp
-from scp_jax.errors import UserError, some_of
+from scp_jax.runtime import hub
+from scp_jax.runtime.errors import UserError, some_of
 
 # The weights' file, and the file beside it that describes the network.
 _FILES = {

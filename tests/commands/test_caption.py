@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from scp_jax.trained import TrainedModel
+from scp_jax.inference.trained import TrainedModel
 from tests.support.cli import read_json
 
 

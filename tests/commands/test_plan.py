@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import pytest
 
 from scp_jax.config import Config, ExtractorConfig
-from scp_jax.planning.operations import count_operations
-from scp_jax.planning.steps import Planner
-from scp_jax.planning.targets import Target
+from scp_jax.jobs.plan.operations import count_operations
+from scp_jax.jobs.plan.steps import Planner
+from scp_jax.jobs.plan.targets import Target
+from scp_jax.runtime.devices import Devices
 from scp_jax.storage.run_folder import RunFolder
-from scp_jax.training.devices import Devices
 from tests.support.cli import TINY
 
 
@@ -46,7 +46,7 @@ def test_the_plan_has_the_runs_parameters_and_needs_no_data(cli, finished_run):
 @pytest.mark.cluster
 def test_a_step_that_does_not_fit_fails_with_the_way_out(cli):
     small = Target("small", Devices(jax.devices()[:1]), 2**20, False)
-    with mock.patch("scp_jax.planning.targets.this_machine", return_value=small):
+    with mock.patch("scp_jax.jobs.plan.targets.this_machine", return_value=small):
         error = cli.error("plan", *TINY, "--config.xe.epochs=0", "--config.scst.epochs=0")
     assert "search step does not fit. Lower --config.decode.batch_size" in error
 

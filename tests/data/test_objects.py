@@ -10,11 +10,11 @@ from scp_jax.data.dataset import Dataset, Example
 from scp_jax.data.detections import COCO_NAMES, Detections, read_detections, read_label_names
 from scp_jax.data.objects import ObjectSource
 from scp_jax.data.pictures import PictureFolder
-from scp_jax.data.regions.job import region_spec
+from scp_jax.data.regions.importer import region_spec
 from scp_jax.data.store import FeatureSpec, Regions
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 from scp_jax.text.objects import build_object_classes
-from scp_jax.vision.images import Preprocessing
+from scp_jax.vision.preprocessing import Preprocessing
 
 DOG = {"image_id": 7, "category_id": 18, "bbox": [20, 10, 80, 40], "score": 0.6}
 RESULTS = [DOG, DOG | {"category_id": 1, "score": 0.9}, DOG | {"score": 0.4}]

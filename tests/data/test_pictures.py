@@ -1,7 +1,7 @@
 import pytest
 
 from scp_jax.data.pictures import PictureFile, PictureFolder
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 FILES = ("Images/Dog.JPG", "cafe\u0301.png", "cats/1.jpg", "cats/2.jpg", "dogs/2.jpg")
 

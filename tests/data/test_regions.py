@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from scp_jax.data.dataset import Example
 from scp_jax.data.inputs import Inputs
-from scp_jax.data.regions.job import import_regions, peek_spec, region_files
+from scp_jax.data.regions.importer import import_regions, peek_spec, region_files
 from scp_jax.data.store import FeatureStore
-from scp_jax.errors import UserError
-from scp_jax.sharing import EVERYTHING, Share
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.shards import WHOLE, Shard
 
 RNG = np.random.default_rng(0)
 COUNTS = {1: 10, 2: 100, 3: 36}
@@ -41,7 +41,7 @@ def tsv(columns, cell="{}"):
     return "".join(lines)
 
 
-def imported(path, examples=EXAMPLES, share=EVERYTHING, folder=None):
+def imported(path, examples=EXAMPLES, share=WHOLE, folder=None):
     files = region_files([path])
     store = FeatureStore.open_or_create(folder or path.parent / "store", peek_spec(files))
     skipped = import_regions(files, examples, store, share)
@@ -127,7 +127,7 @@ def test_an_unusable_picture_is_named_with_the_cause(tmp_path, arrays, cause):
 def test_shards_add_up_and_only_what_changed_is_imported_again(tmp_path):
     (path := tmp_path / "all.tsv").write_text(tsv(6))
     for number in range(2):
-        before = imported(path, share=Share(number, 2))[0].entries
+        before = imported(path, share=Shard(number, 2))[0].entries
     path.write_text(tsv(6).replace("2\t640", "2\t1280") + "\n")
     after = imported(path)[0].entries
     assert [before[name] == after[name] for name in NAMES] == [True, False, True]

@@ -4,7 +4,7 @@ from tensorflow_datasets.proto import tf_example_pb2
 
 from scp_jax.data.store import MANIFEST, FeatureSpec, FeatureStore, Record
 from scp_jax.data.tfrecord import unframe
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 SPEC = FeatureSpec("random", "", "", "", 2, False, 4, 3)
 FEATURES = np.random.default_rng(0).normal(size=(3, 4, 3)).astype(np.float16)

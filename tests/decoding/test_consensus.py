@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from scp_jax.decoding.beam import beam_search
 from scp_jax.decoding.consensus import most_agreed, similarity
-from scp_jax.decoding.search import Found
+from scp_jax.decoding.search import Hypotheses
 from scp_jax.text.vocabulary import END, PAD
 from tests.support import markov
 from tests.support.cider import CiderD
@@ -57,6 +57,6 @@ def test_the_choice_does_not_depend_on_the_batch():
 
 def test_an_empty_place_in_the_beam_is_never_chosen():
     words = np.array([[padded([900], 4), padded([4, 5, 6], 4)]])
-    beam = Found(words, np.array([[-9.0, -np.inf]]))
+    beam = Hypotheses(words, np.array([[-9.0, -np.inf]]))
     chosen = most_agreed(jax.device_put(beam), markov.search(markov.chain(0), 50), 50)
     assert markov.unpadded(chosen.words[0, 0]) == (900, END)

@@ -10,11 +10,11 @@ from scp_jax.config import Config
 from scp_jax.data.packing import pack
 from scp_jax.data.store import FeatureSpec
 from scp_jax.decoding.beam import beam_search
+from scp_jax.inference.policy import Policy
 from scp_jax.models.build import MODELS, build_model, param_shapes
 from scp_jax.text.language import Language
 from scp_jax.text.vocabulary import PAD, START
 from scp_jax.training.losses import cross_entropy
-from scp_jax.training.policy import Policy
 from scp_jax.training.scst import as_captions
 from tests.support.tiny import CAPTIONS, tiny
 

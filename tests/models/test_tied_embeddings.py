@@ -4,10 +4,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from scp_jax.data.packing import pack
-from scp_jax.models.products import transposed_copy
+from scp_jax.inference.policy import Policy
+from scp_jax.ops.matmul import transposed_copy
 from scp_jax.text.vocabulary import START
 from scp_jax.training.losses import cross_entropy
-from scp_jax.training.policy import Policy
 from tests.support.tiny import tiny
 
 SETTINGS = {"model.name": "transformer", "model.decoder_layers": 1, "model.encoder_layers": 0}

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 from scp_jax.storage.checkpoints import Checkpoints, Progress
 
 

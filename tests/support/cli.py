@@ -11,7 +11,7 @@ from unittest import mock
 import jax
 
 from scp_jax.main import main
-from scp_jax.training.devices import Devices
+from scp_jax.runtime.devices import Devices
 
 TINY = (
     "--config=smoke",
@@ -36,7 +36,7 @@ class Cli:
         chosen = jax.devices()[:1] if devices == 1 else jax.devices("cpu")[:devices]
         handler = logging.StreamHandler(err)
         with contextlib.ExitStack() as stack:
-            for module in ("pipeline", "trained"):
+            for module in ("jobs.train", "inference.trained"):
                 stack.enter_context(
                     mock.patch(f"scp_jax.{module}.Devices", functools.partial(Devices, chosen))
                 )

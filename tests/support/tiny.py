@@ -10,12 +10,12 @@ import numpy as np
 from scp_jax.config import Config, resolve
 from scp_jax.data.batch import Objects, Pictures
 from scp_jax.data.store import FeatureSpec
+from scp_jax.inference.policy import Policy
 from scp_jax.models.build import build_model, param_shapes
 from scp_jax.models.interface import CaptionModel
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.language import Language, build_language
 from scp_jax.text.objects import build_object_classes
-from scp_jax.training.policy import Policy
 
 CAPTIONS = (
     ("a brown dog runs on green grass", "the dog runs fast", "a dog plays"),

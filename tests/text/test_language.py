@@ -1,7 +1,7 @@
 import pytest
 
 from scp_jax.config import TextConfig
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.language import build_language
 from scp_jax.text.vocabulary import END, PAD, SPECIAL_TOKENS, decode

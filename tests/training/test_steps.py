@@ -11,8 +11,8 @@ from scp_jax.data.batch import Batch
 from scp_jax.decoding.beam import beam_search
 from scp_jax.decoding.sampling import sample
 from scp_jax.models.concept_queries import asymmetric_loss
+from scp_jax.runtime.devices import Devices
 from scp_jax.text.vocabulary import END, PAD
-from scp_jax.training.devices import Devices
 from scp_jax.training.losses import cross_entropy, policy_log_probabilities
 from scp_jax.training.scst import as_captions
 from scp_jax.training.stages import STAGES

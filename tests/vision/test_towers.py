@@ -9,7 +9,7 @@ from PIL import Image
 
 from benchmarks.random_clip import import_reference, randomise, write_random_resnet101
 from scp_jax.config import ExtractorConfig
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 from scp_jax.vision import clip, siglip
 from scp_jax.vision.extractors import Extractor
 from scp_jax.vision.weights import find_checkpoint

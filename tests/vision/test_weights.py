@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 from scp_jax.vision.weights import find_checkpoint, flax_leaf
 
 WHOLE = {"layer.weight": np.arange(6, dtype=np.float16).reshape(2, 3), "layer.bias": np.ones(2)}

@@ -9,7 +9,7 @@ from scp_jax.data.annotations.columns import Columns
 from scp_jax.data.annotations.read import read_file
 from scp_jax.data.annotations.rows import Row
 from scp_jax.data.dataset import Dataset, Example, Problem
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 log = logging.getLogger(__name__)
 

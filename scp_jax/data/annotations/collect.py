@@ -10,7 +10,7 @@ from typing import Any
 from scp_jax.data.annotations.rows import Row, Rows, as_text, split_named
 from scp_jax.data.dataset import Dataset, Example, Problem, split_by_name
 from scp_jax.data.pictures import PictureSource
-from scp_jax.errors import some_of
+from scp_jax.runtime.errors import some_of
 
 MAX_CAPTION_CHARACTERS = 20_000
 MAX_PICTURE_CAPTIONS = 500

@@ -9,7 +9,7 @@ from typing import Any
 
 from scp_jax.data.annotations.rows import Row, as_id, as_text, keyword, split_named
 from scp_jax.data.pictures import SUFFIXES
-from scp_jax.errors import UserError, some_of
+from scp_jax.runtime.errors import UserError, some_of
 
 # The earlier name wins.
 _IMAGE_NAMES = (

@@ -5,7 +5,7 @@ from pathlib import Path
 from scp_jax.data.annotations.columns import PICTURE_NAME
 from scp_jax.data.annotations.rows import Rows, read_annotation_text
 from scp_jax.data.dataset import Problem
-from scp_jax.errors import UserError, some_of
+from scp_jax.runtime.errors import UserError, some_of
 
 TOKEN_FILE = "Flickr8k.token.txt"
 TOKEN_FILES = (TOKEN_FILE.casefold(), "results_20130124.token")

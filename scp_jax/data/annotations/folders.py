@@ -6,7 +6,7 @@ from pathlib import Path
 from scp_jax.data.annotations.flickr import TOKEN_FILES
 from scp_jax.data.annotations.rows import Row, Rows, read_annotation_text, split_in, split_named
 from scp_jax.data.pictures import SUFFIXES, files_below
-from scp_jax.errors import UserError, some_of
+from scp_jax.runtime.errors import UserError, some_of
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson", ".token")
 

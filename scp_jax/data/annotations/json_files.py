@@ -9,7 +9,7 @@ from typing import Any
 from scp_jax.data.annotations.columns import HOW_TO_NAME, Columns, layout_from_names
 from scp_jax.data.annotations.rows import Row, Rows, as_id, as_text
 from scp_jax.data.dataset import Problem
-from scp_jax.errors import UserError, some_of
+from scp_jax.runtime.errors import UserError, some_of
 
 _JSON_ERRORS = (ValueError, RecursionError)
 

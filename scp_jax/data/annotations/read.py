@@ -15,8 +15,8 @@ from scp_jax.data.annotations.rows import Row, Rows, read_annotation_text
 from scp_jax.data.annotations.workbook import read_workbook
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.pictures import PictureFolder, PictureSource
-from scp_jax.errors import UserError, some_of
-from scp_jax.machine import paused_collector
+from scp_jax.runtime.errors import UserError, some_of
+from scp_jax.runtime.machine import paused_collector
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _CONVERT_FIRST = (".xls", ".ods", ".numbers", ".parquet", ".pkl", ".pickle", ".zip", ".gz", ".tar")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scp_jax.data.dataset import Problem
-from scp_jax.files import check_size, read_text
+from scp_jax.runtime.files import check_size, read_text
 
 MAX_FILE_BYTES = 2 * 2**30
 

@@ -12,7 +12,7 @@ from scp_jax.data.annotations.columns import (
     layout_from_values,
 )
 from scp_jax.data.annotations.rows import as_text
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 HEAD_ROWS = 100
 

@@ -10,7 +10,7 @@ from typing import Any
 from scp_jax.data import tfrecord
 from scp_jax.data.annotations.rows import Row, Rows
 from scp_jax.data.pictures import Picture, file_stamp, files_below
-from scp_jax.errors import UserError, some_of
+from scp_jax.runtime.errors import UserError, some_of
 
 _SHARD = re.compile(r"(coco_captions-(\w+)\.(?:tfrecord|array_record))-\d+-of-(\d+)")
 _FIX = "Prepare the data set again."

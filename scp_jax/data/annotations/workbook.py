@@ -18,8 +18,8 @@ from scp_jax.data.annotations.tables import (
     start_at_header,
 )
 from scp_jax.data.dataset import Problem
-from scp_jax.errors import UserError
-from scp_jax.files import check_size
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.files import check_size
 
 
 def read_workbook(path: Path, columns: Columns) -> Rows:

@@ -11,14 +11,14 @@ import h5py
 import numpy as np
 
 from scp_jax.data.pictures import file_stamp
-from scp_jax.data.regions.found import MAX_PICTURE_BYTES, Found, as_regions
+from scp_jax.data.regions.entry import MAX_PICTURE_BYTES, RegionEntry, as_regions
 from scp_jax.data.store import Regions
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 _FEATURES = "_features"
 
 
-def read_npz(path: Path) -> Iterator[Found]:
+def read_npz(path: Path) -> Iterator[RegionEntry]:
     def load() -> Regions:
         try:
             with zipfile.ZipFile(path) as archive:
@@ -29,10 +29,10 @@ def read_npz(path: Path) -> Iterator[Found]:
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError, MemoryError):
             raise ValueError("it is cut off or damaged") from None
 
-    yield Found(path.stem, str(path), file_stamp(path), load)
+    yield RegionEntry(path.stem, str(path), file_stamp(path), load)
 
 
-def read_hdf5(path: Path) -> Iterator[Found]:
+def read_hdf5(path: Path) -> Iterator[RegionEntry]:
     try:
         file, stamp = h5py.File(path), file_stamp(path)
     except OSError as error:
@@ -47,7 +47,7 @@ def read_hdf5(path: Path) -> Iterator[Found]:
     with file:
         for name in file:
             if (key := name.removesuffix(_FEATURES)) != name:
-                yield Found(key, f"{path}, {name}", stamp, functools.partial(load, key))
+                yield RegionEntry(key, f"{path}, {name}", stamp, functools.partial(load, key))
 
 
 def _from_arrays(get: Callable[[str], Any]) -> Regions:

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from scp_jax.data.pictures import file_stamp
-from scp_jax.data.regions.found import MAX_PICTURE_BYTES, Found, as_regions
+from scp_jax.data.regions.entry import MAX_PICTURE_BYTES, RegionEntry, as_regions
 from scp_jax.data.store import Regions
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 
-def read_tsv(path: Path) -> Iterator[Found]:
+def read_tsv(path: Path) -> Iterator[RegionEntry]:
     stamp = file_stamp(path)
     # A byte that is not text then spoils one row only.
     with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -27,7 +27,7 @@ def read_tsv(path: Path) -> Iterator[Found]:
             separator = next((mark for mark in "\t,;|" if mark in line), "\t")
             cells = [cell for raw in line.split(separator) if (cell := raw.strip(' "\n'))]
             if cells:
-                yield Found(cells[0], place, stamp, functools.partial(_parse, cells))
+                yield RegionEntry(cells[0], place, stamp, functools.partial(_parse, cells))
 
 
 def _parse(cells: list[str]) -> Regions:

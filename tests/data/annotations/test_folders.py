@@ -2,7 +2,7 @@ import pytest
 
 from scp_jax.data.annotations.flickr import SPLIT_FILES, TOKEN_FILE
 from scp_jax.data.annotations.read import read_annotations
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 
 def summary(folder):

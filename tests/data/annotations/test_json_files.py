@@ -2,7 +2,7 @@ import pytest
 
 from scp_jax.data.annotations.read import annotation_paths, read_annotations
 from scp_jax.data.dataset import Example
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 
 def coco(image_id, *annotations):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from scp_jax.data.annotations.columns import Columns
 from scp_jax.data.annotations.read import read_annotations
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 EXPECTED = {"a.jpg": ("A dog, wet.", "A café"), "b.jpg": ('"Stop" sign',)}
 CLEAN = 'image,caption\na.jpg,"A dog, wet."\na.jpg,A café\nb.jpg,"""Stop"" sign"\n'

@@ -8,7 +8,7 @@ from PIL import Image
 from tensorboardX.record_writer import RecordWriter
 
 from scp_jax.data.annotations.read import read_annotations
-from scp_jax.errors import UserError
+from scp_jax.runtime.errors import UserError
 
 SPLITS = {"restval": "train", "test": "test", "train": "train", "val": "val"}
 

@@ -1,0 +1,1 @@
+"""A trained model at work: loading, prediction, steering and evaluation."""

@@ -1,0 +1,78 @@
+"""Captions and scores a split."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any
+
+from scp_jax.data.dataset import Example
+from scp_jax.inference.prediction import Prediction, Predictor
+from scp_jax.metrics.concepts import concept_diagnostics
+from scp_jax.metrics.scores import Scores, Scoring, score_captions
+from scp_jax.runtime import hosts, stopping
+from scp_jax.runtime.prefetch import chunks, prefetch
+from scp_jax.runtime.progress import progress_bar
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    examples: Sequence[Example]
+    predictions: Sequence[Prediction]
+    concepts: Sequence[str]  # All that the model knows.
+
+    def scores(self, scoring: Scoring | None = None) -> Scores:
+        """Over the pictures that have references."""
+        pairs = zip(self.examples, self.predictions, strict=True)
+        scored = [(p.caption, e.captions) for e, p in pairs if e.captions]
+        if not scored:
+            return {}
+        captions, references = zip(*scored, strict=True)
+        return score_captions(captions, references, scoring or Scoring())
+
+    def diagnostics(self) -> dict[str, float]:
+        """Empty for a model without concepts."""
+        named = [[concept.word for concept in p.concepts] for p in self.predictions]
+        if not any(named):
+            return {}
+        measured = concept_diagnostics(named, [e.captions for e in self.examples], self.concepts)
+        edges = [p.node_edges for p in self.predictions if p.node_edges is not None]
+        return measured | ({"edges": sum(edges) / len(edges)} if edges else {})
+
+    def measured(self) -> dict[str, float] | None:
+        """Scores and diagnostics, or None if the model's output is not finite."""
+        finite = all(math.isfinite(prediction.log_probability) for prediction in self.predictions)
+        return self.scores() | self.diagnostics() if finite else None
+
+    def coco_results(self) -> list[dict[str, Any]]:
+        pairs = zip(self.examples, self.predictions, strict=True)
+        return [{"image_id": e.image_id, "caption": p.caption} for e, p in pairs]
+
+
+def evaluate(
+    predictor: Predictor,
+    params: Any,
+    inputs: Callable[[Sequence[str], int], Any],
+    examples: Sequence[Example],
+) -> Evaluation:
+    """Each host captions its share, and all get the whole result."""
+    host = hosts.shard()
+    names = [example.name for example in examples[host.of(len(examples))]]
+    batch_size = math.ceil(min(predictor.batch_size, max(len(examples), 1)) / host.count)
+
+    rows = predictor.devices.local_rows(batch_size)
+
+    def read(chosen: list[str]) -> tuple[Any, int]:
+        return inputs(chosen, rows), len(chosen)
+
+    def caption() -> list[Prediction]:
+        prepared, predictions = predictor.prepare(params), []
+        with progress_bar("caption", len(names), "picture", keep=False) as bar:
+            for pictures, count in prefetch(read, chunks(names, batch_size)):
+                stopping.check()
+                predictions += predictor(prepared, pictures, count)
+                bar.update(count)
+        return predictions
+
+    shares = hosts.gather(lambda: [astuple(prediction) for prediction in caption()])
+    predictions = [Prediction.from_tuple(*fields) for share in shares for fields in share]
+    return Evaluation(examples, predictions, predictor.language.concepts)

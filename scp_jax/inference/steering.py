@@ -1,0 +1,82 @@
+"""Words that a caption must have, or must not: edits to its concepts, and limits on its search."""
+
+import dataclasses
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import inflection
+import numpy as np
+from jaxtyping import Bool, Int
+
+from scp_jax.data.batch import Array, Pictures
+from scp_jax.decoding.search import Search
+from scp_jax.inference.policy import Policy
+from scp_jax.inference.prediction import Predictor
+from scp_jax.models.interface import ConceptEdits, Memory
+from scp_jax.runtime.errors import UserError
+from scp_jax.text.language import Language
+from scp_jax.text.tokenizer import tokenize
+from scp_jax.text.vocabulary import SPECIAL_TOKENS
+
+MAX_REQUIRED = 8  # Each adds a whole beam to the search.
+# In a narrow beam, captions that force a word in early crowd out those where it fits later.
+_LEAST_BANK = 16
+
+
+class Steering(NamedTuple):
+    required: Int[Array, "*batch words"]
+    allowed: Bool[Array, "*batch vocabulary"]
+    edits: ConceptEdits
+
+
+def steering_for(
+    wanted: Iterable[str], unwanted: Iterable[str], language: Language, max_words: int
+) -> Steering:
+    """One picture's. An unwanted word takes its plural or singular with it."""
+    words = language.vocabulary[len(SPECIAL_TOKENS) :]
+    required, banned = _known(wanted, words), _known(unwanted, words)
+    if both := [word for word in required if word in banned]:
+        raise UserError(f"{both[0]!r} is both asked for and ruled out. Leave one of those out.")
+    if len(required) > (most := min(MAX_REQUIRED, max_words)):
+        raise UserError(f"{len(required)} words are asked for. Give at most {most}.")
+    changes = str, inflection.pluralize, inflection.singularize
+    ruled_out = {change(word) for word in banned for change in changes} - set(required)
+    if ruled_out >= set(words):
+        raise UserError("Every word is ruled out. Leave some for the caption.")
+    added = [n for n, concept in enumerate(language.concepts) if concept in required]
+    return Steering(
+        np.array([language.vocabulary.index(word) for word in required], np.int32),
+        np.array([word not in ruled_out for word in language.vocabulary]),
+        ConceptEdits(
+            np.array(added + [-1] * (len(required) + 1 - len(added)), np.int32),
+            np.array([not ruled_out.isdisjoint(name.split(" ")) for name in language.concepts]),
+        ),
+    )
+
+
+def _known(texts: Iterable[str], vocabulary: Sequence[str]) -> list[str]:
+    words = list(dict.fromkeys(word for text in texts for word in tokenize(text) or [text]))
+    for word in words:
+        if word not in vocabulary:
+            near = ", ".join(difflib.get_close_matches(word, vocabulary, n=5, cutoff=0))
+            raise UserError(f"The model does not know {word!r}. Its nearest words are: {near}.")
+    return words
+
+
+class SteeredPredictor(Predictor):
+    """Takes pictures together with a `Steering` for each."""
+
+    def _begin(
+        self, params: Any, pictures: tuple[Pictures, Steering], beams: int
+    ) -> tuple[Memory, Search]:
+        policy, (seen, steering) = Policy(self._model, params), pictures
+        memory, banks = policy.encode(seen, edits=steering.edits), steering.required.shape[1] + 1
+        if banks > 1:
+            beams = max(beams, _LEAST_BANK) * banks
+        search = policy.search(memory, beams, self._config.text.max_words + 1)
+        return memory, dataclasses.replace(
+            search,
+            constraint=lambda *_: steering.allowed[:, None],
+            required=steering.required if banks > 1 else None,
+        )

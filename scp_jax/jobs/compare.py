@@ -1,0 +1,173 @@
+"""Finished runs side by side, with the seeds of one config as a group."""
+
+import dataclasses
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from scp_jax.config import DataConfig, flatten
+from scp_jax.data.dataset import Dataset
+from scp_jax.jobs.extract import load_dataset
+from scp_jax.metrics.significance import (
+    CONFIDENCE,
+    interval,
+    picture_statistics,
+    resampled_means,
+    scores_of,
+)
+from scp_jax.metrics.variety import variety
+from scp_jax.runtime.errors import UserError
+from scp_jax.storage.description import Run
+from scp_jax.storage.results import Results
+from scp_jax.storage.run_folder import RunFolder
+from scp_jax.text.tokenizer import spaced_tokens
+
+# Where a run's files were, and how its work was divided, make no other experiment of it.
+_INCIDENTAL = (
+    "seed", "log_every", "checkpoint_minutes", "accumulate", "decode.batch_size",
+    "extractor.batch_size", "extractor.weights", "detector.copy_from", "data.annotations",
+    "data.images", "data.features", "data.regions", "data.on_device",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _Text:
+    """A data set's captions, tokenized."""
+
+    references: dict[int | str, list[str]]  # Of the compared split, by id.
+    training: frozenset[str]
+
+
+@dataclass(frozen=True)
+class _Scored:
+    folder: Path
+    stage: str
+    seed: int
+    experiment: object  # Equal for the seeds of one config.
+    ids: tuple[int | str, ...]
+    statistics: Float[np.ndarray, "pictures 12"]
+    measures: dict[str, float]
+
+
+def compare(
+    folders: Sequence[Path], split: str = "test", stage: str | None = None, annotations: str = ""
+) -> dict[str, Any]:
+    """The JSON of docs/experiments.md. `annotations` replace the runs' own, if those have moved."""
+    texts: dict[DataConfig, _Text] = {}
+    runs: list[_Scored] = []
+    for folder in folders:
+        run = RunFolder(folder).read()
+        data = dataclasses.replace(run.config.data, features="", images="")
+        data = dataclasses.replace(data, annotations=annotations or data.annotations)
+        if data not in texts:
+            texts[data] = _tokenized(load_dataset(data, folder), split)
+        runs.append(_score(folder, run, stage, split, texts[data]))
+        same = texts[data].references == next(iter(texts.values())).references
+        if not same or runs[-1].ids != runs[0].ids:
+            raise UserError(
+                f"{folder} and {folders[0]} have different {split} pictures or references. "
+                "Compare runs on the same data."
+            )
+
+    draws = scores_of(resampled_means(np.stack([run.statistics for run in runs])))
+    places = _groups(runs)
+    groups = dict(zip(_names([[runs[i] for i in own] for own in places]), places, strict=True))
+
+    def intervals(*names: str) -> dict[str, dict[str, float]]:
+        return {
+            metric: interval(*(values[:, groups[name]] for name in names))._asdict()
+            for metric, values in draws.items()
+        }
+
+    def describe(name: str) -> dict[str, Any]:
+        own = [runs[i] for i in groups[name]]
+        shared = [key for key in own[0].measures if all(key in run.measures for run in own)]
+        return {
+            "name": name,
+            "stage": own[0].stage,
+            "runs": [{"folder": str(run.folder), "seed": run.seed} for run in own],
+            "scores": intervals(name),
+            "measures": {key: sum(run.measures[key] for run in own) / len(own) for key in shared},
+        }
+
+    return {
+        "split": split,
+        "images": len(runs[0].statistics),
+        "confidence": CONFIDENCE,
+        "groups": [describe(name) for name in groups],
+        "differences": [
+            {"group": name, "baseline": baseline, "scores": intervals(name, baseline)}
+            for baseline, name in itertools.combinations(groups, 2)
+        ],
+    }
+
+
+def _tokenized(dataset: Dataset, split: str) -> _Text:
+    return _Text(
+        {e.image_id: sorted(map(spaced_tokens, e.captions)) for e in dataset.split(split)},
+        frozenset(spaced_tokens(caption) for e in dataset.split("train") for caption in e.captions),
+    )
+
+
+def _score(folder: Path, run: Run, stage: str | None, split: str, text: _Text) -> _Scored:
+    stage, results = stage or RunFolder(folder).last_stage(), Results(folder)
+    captions = results.captions(stage, split)
+    ids = sorted(captions, key=str)
+    if not captions.keys() <= text.references.keys():
+        raise UserError(
+            f"The {split} pictures of {folder} are no longer those of its annotations. Run its "
+            "training command again to score it anew."
+        )
+    if len(ids) < 2:
+        raise UserError(f"{folder} has under two {split} pictures, too few for an interval.")
+    candidates = [spaced_tokens(captions[image]) for image in ids]
+    settings = {
+        key: value
+        for key, value in flatten(run.config).items()
+        if not key.endswith(_INCIDENTAL) and not (stage == "xe" and key.startswith("scst."))
+    }
+    return _Scored(
+        folder,
+        stage,
+        run.config.seed,
+        (stage, settings, run.features, text.training),
+        tuple(ids),
+        picture_statistics(candidates, [text.references[image] for image in ids]),
+        results.diagnostics(stage, split) | variety(candidates, text.training),
+    )
+
+
+def _groups(runs: Sequence[_Scored]) -> list[list[int]]:
+    """A seed counts once in a group: a second run of it adds no evidence, and stands apart."""
+    groups: list[list[int]] = []
+    for place, run in enumerate(runs):
+        fitting = (
+            group
+            for group in groups
+            if all(runs[i].experiment == run.experiment and runs[i].seed != run.seed for i in group)
+        )
+        if group := next(fitting, None):
+            group.append(place)
+        else:
+            groups.append([place])
+    return groups
+
+
+def _names(groups: Sequence[Sequence[_Scored]]) -> list[str]:
+    """What a group's folders have in common, without the path that all runs share."""
+    paths = [[os.path.abspath(str(run.folder)) for run in group] for group in groups]
+    root = os.path.commonpath([os.path.dirname(path) for own in paths for path in own])
+    names: list[str] = []
+    for own in paths:
+        short = [os.path.relpath(path, root) for path in own]
+        common = os.path.commonprefix(short)  # noqa: RUF071 (of scp-0 and scp-1, we want scp-)
+        name = re.sub(r"[-_./]+(seed[-_]?\d*)?$", "", common) or short[0]
+        names.append(f"{name} ({len(names) + 1})" if name in names else name)
+    return names

@@ -1,0 +1,109 @@
+"""Exports a run's model, with a card that says what it is."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+import jax
+
+from scp_jax import __version__
+from scp_jax.config import IMPORTED, DataConfig
+from scp_jax.data.annotations.read import annotation_paths
+from scp_jax.data.dataset import SPLITS
+from scp_jax.jobs.extract import load_dataset
+from scp_jax.metrics.scores import Scores
+from scp_jax.runtime import markdown
+from scp_jax.runtime.errors import UserError
+from scp_jax.storage.description import Run
+from scp_jax.storage.exported import check_target, write_exported
+from scp_jax.storage.results import Results
+from scp_jax.storage.saved_model import open_model
+
+log = logging.getLogger(__name__)
+
+_CARD = """\
+---
+library_name: scp-jax
+pipeline_tag: image-to-text
+---
+
+# An image captioner for scp-jax
+
+```sh
+scp-jax caption --model THIS_FOLDER photo.jpg
+```
+
+{facts}
+
+## Scores
+
+{scores}
+"""
+
+
+def export(workdir: str, target: Path, stage: str | None = None, half: bool = False) -> None:
+    saved = open_model(workdir, stage)
+    if saved.run_folder is None:
+        raise UserError(f"{workdir} is exported already. Copy that folder, or give a run folder.")
+    check_target(target)
+    run, scores = saved.run, Results(saved.run_folder).scores(saved.stage)
+    params = saved.params()
+    facts = {
+        "Model": _model(run, sum(leaf.size for leaf in jax.tree.leaves(params)), half),
+        "Data": _data(run.config.data, saved.run_folder),
+        "Training": _training(run, saved.stage),
+        "Extractor": _extractor(run),
+        "Exported by": f"scp-jax {__version__}",
+    }
+    listed = "\n".join(f"- **{title}:** {markdown.escaped(text)}." for title, text in facts.items())
+    card = _CARD.format(facts=listed, scores=_scores(scores, half))
+    write_exported(target, run, params, {"stage": saved.stage, "scores": scores}, card, half)
+    if Path(weights := run.config.extractor.weights).is_absolute():
+        log.warning("The model needs %s. Elsewhere, set that path in its config.json.", weights)
+
+
+def _model(run: Run, parameters: int, half: bool) -> str:
+    model, language = run.config.model, run.language
+    plug_in = "" if model.enrich == "none" else f" with {model.enrich}"
+    return (
+        f"{model.name}{plug_in}, {parameters:,} parameters in float{16 if half else 32}, "
+        f"{len(language.vocabulary):,} words, {len(language.concepts):,} concepts"
+    )
+
+
+def _data(config: DataConfig, workdir: Path) -> str:
+    names = ", ".join(path.name for path in annotation_paths(config.annotations)) or "drawn scenes"
+    try:
+        sizes = Counter(example.split for example in load_dataset(config, workdir).examples)
+    except UserError:
+        log.warning("The annotations are no longer at hand, so the card gives only their name.")
+        return names
+    return f"{names}; pictures: {', '.join(f'{sizes[split]:,} {split}' for split in SPLITS)}"
+
+
+def _training(run: Run, stage: str) -> str:
+    config = run.config
+    start = f"from {Path(config.model.start_from).name}, " if config.model.start_from else ""
+    scst = f", then of {config.scst.epochs} of SCST" if stage == "scst" else ""
+    return f"{start}the best on validation of {config.xe.epochs} epochs of XE{scst}"
+
+
+def _extractor(run: Run) -> str:
+    spec = run.features
+    if spec.extractor == IMPORTED:
+        return f"none. It reads imported regions of {spec.channels} channels, and no raw picture"
+    weights = f" ({spec.weights} at {spec.revision}, not in this folder)" if spec.weights else ""
+    return f"{spec.extractor}{weights}, pooled to {spec.grid} by {spec.grid}"
+
+
+def _scores(scores: Mapping[str, Scores], half: bool) -> str:
+    if not scores:
+        return "The run has not been scored."
+    metrics = list(next(iter(scores.values())))
+    rows = [
+        [split, *(f"{own[m]:.1f}" if m in own else "-" for m in metrics)]
+        for split, own in scores.items()
+    ]
+    note = "\n\nThese are the run's, before its weights were rounded to float16." if half else ""
+    return markdown.table(["Split", *metrics], rows) + note

@@ -1,0 +1,72 @@
+"""Starts a run from a trained model, which grows by the new data's words and concepts."""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from scp_jax.config import IMPORTED, Config, TextConfig
+from scp_jax.models.build import Params
+from scp_jax.runtime.errors import UserError
+from scp_jax.storage.description import Run
+from scp_jax.storage.run_folder import RunFolder
+from scp_jax.storage.saved_model import open_model
+from scp_jax.text.corpus import Corpus
+from scp_jax.text.language import Language
+from scp_jax.text.lexicon import build_lexicon
+from scp_jax.text.vocabulary import MAX_SIZE
+
+log = logging.getLogger(__name__)
+
+
+def find_start(config: Config, workdir: Path | None = None) -> tuple[Config, Run | None]:
+    """`config` with the shape and the extractor of `model.start_from`, and that model, if any."""
+    own = config.model
+    if not own.start_from:
+        return config, None
+    # Once a run has begun it describes itself, and the model that it started from may be gone.
+    begun = workdir and RunFolder(workdir).begun_stages()
+    start = RunFolder(workdir).read() if workdir and begun else open_model(own.start_from).run
+    if config.data.regions and start.config.extractor.name != IMPORTED:
+        raise UserError(f"{own.start_from} reads pictures, not regions. Leave data.regions out.")
+    log.info("Starting from %s, with its sizes and its extractor.", own.start_from)
+    own_keys = "start_from", "dropout", "feature_dropout", "region_dropout"
+    kept = {key: getattr(own, key) for key in own_keys}
+    longest = max(config.text.max_words, start.config.text.max_words)
+    return dataclasses.replace(
+        config,
+        model=dataclasses.replace(start.config.model, **kept),
+        extractor=dataclasses.replace(
+            start.config.extractor, batch_size=config.extractor.batch_size
+        ),
+        text=dataclasses.replace(config.text, max_words=longest),
+    ), start
+
+
+def extended(known: Language, new: Language, corpus: Corpus, config: TextConfig) -> Language:
+    """What is new comes last, so that everything known keeps its id."""
+    vocabulary = tuple(dict.fromkeys(known.vocabulary + new.vocabulary))
+    if len(vocabulary) > MAX_SIZE:
+        raise UserError(f"The model would have over {MAX_SIZE:,} words. Raise text.min_count.")
+    concepts = tuple(dict.fromkeys(known.concepts + new.concepts))
+    pairs = build_lexicon(
+        corpus, concepts, config.pmi_distance, config.pmi_min_count, config.pmi_threshold
+    )
+    joined = {frozenset(pair[:2]) for pair in known.lexicon}
+    lexicon = known.lexicon + tuple(pair for pair in pairs if frozenset(pair[:2]) not in joined)
+    return Language(vocabulary, concepts, lexicon, known.objects)
+
+
+def start_params(name: str, shapes: Params) -> Params:
+    return grown(open_model(name).params(), shapes)
+
+
+def grown(params: Params, shapes: Params) -> Params:
+    """A new word starts as the mean of the known ones, so it takes next to nothing from them."""
+
+    def grow(known: np.ndarray, shape: jax.ShapeDtypeStruct) -> np.ndarray:
+        return np.pad(known, [(0, n) for n in np.subtract(shape.shape, known.shape)], mode="mean")
+
+    return dict(jax.tree.map(grow, params, shapes))

@@ -1,0 +1,130 @@
+"""Compiles the pipeline's own steps on stand-in data of the largest usual shapes."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from scp_jax.config import Config
+from scp_jax.data.batch import Batch
+from scp_jax.data.inputs import blank_pictures
+from scp_jax.data.packing import CAPTIONS_PER_PICTURE
+from scp_jax.inference.prediction import Predictor
+from scp_jax.jobs.plan.operations import count_operations
+from scp_jax.jobs.plan.targets import Target
+from scp_jax.models.build import build_model, param_shapes
+from scp_jax.runtime.devices import Program
+from scp_jax.text.corpus import Corpus
+from scp_jax.text.language import Language
+from scp_jax.text.lexicon import Pair
+from scp_jax.text.vocabulary import SPECIAL_TOKENS
+from scp_jax.training.stages import STAGES
+from scp_jax.training.update import Shared, initial_state, make_step
+from scp_jax.vision.extractors import feature_shape
+
+# The n-grams in the reward's table of 600,000 captions.
+_TABLE_ENTRIES = 1_500_000
+_HOST_CALL = re.compile(r"callback|stablehlo\.(send|recv|infeed|outfeed)")
+
+
+@dataclasses.dataclass(frozen=True)
+class StepPlan:
+    pictures: int
+    operations: int  # In matrix products, over all devices, if every search runs to its end.
+    memory: int | None  # Bytes on each device. None if the compiler found that it cannot fit.
+    fits: bool
+    calls_host: bool
+
+
+class Planner:
+    def __init__(self, config: Config, target: Target, words: int) -> None:
+        if config.precision == "auto" and target.accelerator:
+            config = dataclasses.replace(config, precision="bfloat16")
+        self._config, self._target, self._devices = config, target, target.devices
+        names = tuple(f"w{n}" for n in range(words - len(SPECIAL_TOKENS)))
+        concepts = names[: config.text.concepts]
+        lexicon = (Pair(concepts[0], concepts[-1], 1, 0, 1.0),)
+        self._language = Language((*SPECIAL_TOKENS, *names), concepts, lexicon)
+        longest = " ".join([names[0]] * config.text.max_words)
+        self._corpus = Corpus.from_captions([[longest] * CAPTIONS_PER_PICTURE])
+        self._spec = feature_shape(config.extractor)
+        self._model = build_model(config, self._language)
+        self._objects = config.model.objects if self._model.reads_objects else 0
+        self._params = param_shapes(self._model, self._spec)
+        self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self._params))
+
+    def steps(self) -> Iterator[tuple[str, StepPlan]]:
+        """A compilation takes minutes and about one core, so they all run at once."""
+        stages = [name for name in STAGES if getattr(self._config, name).epochs]
+        with ThreadPoolExecutor() as pool:
+            plans = {name: pool.submit(self._training, name) for name in stages}
+            plans["search"] = pool.submit(self._search)
+            for name, plan in plans.items():
+                yield name, plan.result()
+
+    def _training(self, name: str) -> StepPlan:
+        stage = STAGES[name](self._config, self._model, self._corpus, self._language)
+        size = stage.config.batch_size
+        rows = self._devices.rows(size, stage.config.accumulate)
+        batch = Batch(
+            pictures=blank_pictures(rows, self._spec, self._objects),
+            text=next(stage.text(size, rows, np.random.default_rng(0)))[1],
+            concepts=np.zeros((rows, len(self._language.concepts)), bool),
+            real=np.ones(rows, bool),
+            keys=np.zeros((rows, 2), np.uint32),
+        )
+        constants = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((_TABLE_ENTRIES,) * x.ndim, x.dtype), stage.constants
+        )
+        state, shared = jax.eval_shape(initial_state, self._params), Shared(1.0, constants)
+        step = make_step(stage.objective, stage.config)
+        whole = jax.make_jaxpr(step, static_argnums=3)
+        placed = self._devices.as_if_replicated
+        return self._plan(
+            size,
+            whole(state, shared, batch, lambda tree: tree),
+            self._devices.compile_update(step),
+            (placed(state), shared._replace(constants=placed(constants)), batch),
+        )
+
+    def _search(self) -> StepPlan:
+        config, devices = self._config, self._devices
+        predictor = Predictor(self._model, self._language, config, devices)
+        params = jax.eval_shape(predictor.turn, self._params)
+        pictures = blank_pictures(
+            devices.local_rows(predictor.batch_size), self._spec, self._objects
+        )
+        return self._plan(
+            predictor.batch_size,
+            # With plain weights: the products of our own kernels could not be counted.
+            jax.make_jaxpr(predictor.search_rows)(self._params, pictures),
+            predictor.search,
+            (devices.as_if_replicated(params), pictures),
+        )
+
+    def _plan(self, pictures: int, whole: Any, program: Program, arguments: Any) -> StepPlan:
+        lowered = program.lower(*arguments)
+        memory = _memory(lowered)
+        return StepPlan(
+            pictures=pictures,
+            operations=count_operations(whole, self._config.text.max_words + 1),
+            memory=memory,
+            fits=memory is not None and memory <= self._target.memory,
+            calls_host=bool(_HOST_CALL.search(lowered.as_text())),
+        )
+
+
+def _memory(lowered: Any) -> int | None:
+    try:
+        needs = lowered.compile().memory_analysis()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return None
+    fresh_output = needs.output_size_in_bytes - needs.alias_size_in_bytes
+    held = needs.argument_size_in_bytes + needs.generated_code_size_in_bytes
+    return int(held + fresh_output + needs.temp_size_in_bytes)

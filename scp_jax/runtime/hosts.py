@@ -1,0 +1,97 @@
+"""The processes of one job, and how they keep in step. With one process, all of this is free.
+
+Every host must call `gather`, and what is built on it, in the same order.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.shards import Shard
+from scp_jax.runtime.stopping import Stopped
+
+T = TypeVar("T")
+
+_SHORT_MESSAGE = 64
+# How long a host that failed alone waits for the others, before it takes them down with it.
+_SHUTDOWN_SECONDS = 60
+
+
+def join(host: Shard | None, coordinator: str | None) -> None:
+    """Without a `host`, JAX asks the cluster: Slurm, Open MPI, or Cloud TPU's metadata server."""
+    # JAX's own handler would take SIGTERM from ours.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(
+            coordinator_address=coordinator,
+            num_processes=host.count if host else None,
+            process_id=host.number if host else None,
+            cluster_detection_method="deactivate" if host else None,
+            shutdown_timeout_seconds=_SHUTDOWN_SECONDS,
+        )
+    except (ValueError, RuntimeError) as error:
+        raise UserError(
+            f"Could not join the other hosts ({error}). Outside Cloud TPU and Slurm, give each "
+            "process --host I/N and the same --coordinator ADDRESS:PORT, which is host 0's."
+        ) from None
+    # The first exchange opens the connections, and gives up soon on a host that is busy.
+    if len(set(counts := gather(jax.local_device_count))) > 1:
+        raise UserError(f"The hosts have {counts} devices. Give each the same number.")
+
+
+def shard() -> Shard:
+    return Shard(jax.process_index(), jax.process_count())
+
+
+def is_first() -> bool:
+    return jax.process_index() == 0
+
+
+def gather(work: Callable[[], T]) -> list[T]:
+    """Every host's result, which must be JSON. If `work` fails or stops on one, it does on all."""
+    if jax.process_count() == 1:
+        return [work()]
+    try:
+        outcome: dict[str, Any] = {"result": work()}
+    except (UserError, OSError) as error:
+        outcome = {"error": f"On host {jax.process_index()}: {error}"}
+    except Stopped as stop:
+        outcome = {"signal": stop.signal_number}
+    outcomes = _exchange(outcome)
+    if errors := [other["error"] for other in outcomes if "error" in other]:
+        raise UserError(errors[0])
+    if signals := [other["signal"] for other in outcomes if "signal" in other]:
+        raise Stopped(signals[0])
+    return [other["result"] for other in outcomes]
+
+
+def together(work: Callable[[], T]) -> T:
+    """This host's result, once all have theirs."""
+    own: list[T] = []
+    gather(lambda: own.append(work()))
+    return own[0]
+
+
+def on_first(work: Callable[[], object]) -> None:
+    """The first host does `work`, and the others wait for it."""
+    together(lambda: is_first() and work())
+
+
+def check_alike(look: Callable[[], object], fault: str) -> None:
+    first, *others = gather(look)
+    if any(other != first for other in others):
+        raise UserError(fault)
+
+
+def _exchange(value: Any) -> list[Any]:
+    message = json.dumps(value).encode()
+    longest = int(multihost_utils.process_allgather(np.int32(len(message))).max())
+    # Each size costs a compilation, so there are few.
+    size = max(1 << longest.bit_length(), _SHORT_MESSAGE)
+    rows = multihost_utils.process_allgather(np.frombuffer(message.ljust(size), np.uint8))
+    return [json.loads(row.tobytes()) for row in rows]

@@ -1,0 +1,43 @@
+"""Downloads from the Hugging Face Hub, which show progress only where our own work does."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import huggingface_hub
+
+from scp_jax.runtime import progress
+
+NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.safetensors)(?<!\.pt)(?<!\.bin)")
+
+
+def is_name(text: str) -> bool:
+    """A slip in a path such as runs/NAME is not sent to the Hub."""
+    return bool(NAME.fullmatch(text)) and not Path(text).parent.exists()
+
+
+def download_file(name: str, file: str, revision: str | None) -> Path:
+    with _bars():
+        return Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
+
+
+def download_files(name: str, files: Sequence[str]) -> Path:
+    """The folder that holds them."""
+    with _bars():
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(files)))
+
+
+def reason(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+@contextlib.contextmanager
+def _bars() -> Iterator[None]:
+    from huggingface_hub import utils
+
+    with contextlib.ExitStack() as stack:
+        if not (progress.is_shown() or utils.are_progress_bars_disabled()):
+            utils.disable_progress_bars()
+            stack.callback(utils.enable_progress_bars)
+        yield

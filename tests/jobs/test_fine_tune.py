@@ -1,0 +1,65 @@
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+from scp_jax.data.packing import pack
+from scp_jax.inference.policy import Policy
+from scp_jax.jobs.fine_tune import extended, grown
+from scp_jax.models.build import MODELS, build_model, param_shapes
+from scp_jax.text.corpus import Corpus
+from scp_jax.text.language import build_language
+from tests.support.cli import TINY, read_json, read_log
+from tests.support.tiny import tiny
+
+NEW = Corpus.from_captions([["a brown hound sleeps", "the hound naps on a sofa"]])
+
+
+def larger(t):
+    language = extended(t.language, build_language(NEW, t.config.text), NEW, t.config.text)
+    model = build_model(t.config, language)
+    return language, model, param_shapes(model, t.spec)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_grows_to_the_new_words_and_keeps_its_weights(name):
+    t = tiny({"model.name": name, "model.enrich": "tdm_tam"})
+    shapes = larger(t)[2]
+    leaves = map(jax.tree.leaves, (t.params, grown(t.params, shapes), shapes))
+    for old, new, wanted in zip(*leaves, strict=True):
+        assert new.shape == wanted.shape
+        np.testing.assert_array_equal(new[*map(slice, old.shape)], old)
+
+
+@pytest.mark.parametrize("settings", [{}, {"model.tied_embeddings": True}])
+def test_the_grown_model_ranks_its_old_words_as_it_did(settings):
+    t = tiny(settings)
+    language, model, shapes = larger(t)
+    known = len(t.language.vocabulary)
+    assert language.vocabulary[:known] == t.language.vocabulary
+    assert ("brown", "hound") in [pair[:2] for pair in language.lexicon]
+    captions = pack([[t.ids("a dog runs")]] * 2, 2, 4, 7)
+
+    def score(policy):
+        return policy.score(policy.encode(t.pictures(2)), captions).log_probabilities
+
+    before = jax.jit(lambda: score(t.policy))()
+    after = jax.jit(lambda: score(Policy(model, grown(t.params, shapes))))()
+    np.testing.assert_allclose(jax.nn.log_softmax(after[..., :known]), before, atol=1e-4)
+    assert (after.argmax(axis=-1) < known).all()
+
+
+def test_a_run_starts_from_a_model_and_resumes_without_it(cli, finished_run, tmp_path):
+    cli.ok("export", finished_run, start := tmp_path / "start")
+    data, workdir = shutil.copytree(finished_run / "scenes", tmp_path / "data"), tmp_path / "run"
+    (tokens,) = data.glob("*token*")
+    tokens.write_text(tokens.read_text().replace("circle", "disc"))
+    command = *TINY, "--config.scst.epochs=0", "--config.model.width=8", "--workdir", workdir
+    command += f"--config.model.start_from={start}", f"--config.data.annotations={data}"
+    cli.ok(*command)
+    for name in ("vocabulary.json", "concepts.json"):
+        assert read_json(workdir / name) == [*read_json(start / name), "disc"]
+    assert read_log(workdir)[0]["loss"] < 0.85 * read_log(finished_run)[0]["loss"]
+    shutil.rmtree(start)
+    assert "nothing to do" in cli.ok(*command).err

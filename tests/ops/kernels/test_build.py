@@ -1,0 +1,72 @@
+import logging
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from scp_jax.ops.dense import turn_kernels
+from scp_jax.ops.kernels import build
+from scp_jax.ops.matmul import TURNED
+
+AVX2 = build.INSTRUCTION_SETS[-1]
+
+
+def goes_without_kernels():
+    matrix = np.arange(6.0).reshape(2, 3)
+    turned = turn_kernels({"kernel": matrix}, jnp.float32, on_host=True)
+    return np.array_equal(turned[TURNED], matrix.T)
+
+
+@pytest.fixture(autouse=True)
+def _notices(caplog):
+    caplog.set_level(logging.INFO, "scp_jax")
+
+
+def test_another_processor_goes_without_and_hears_nothing(pretend_processor, caplog):
+    pretend_processor(())
+    assert goes_without_kernels()
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("compiler", "cause"),
+    [
+        ("absent++", "There is no absent++."),
+        ("false", "false failed"),
+        ("c++ -mnothing", "-mnothing"),
+    ],
+)
+def test_without_a_working_compiler_one_notice_names_the_cause_and_the_fix(
+    pretend_processor, monkeypatch, caplog, tmp_path, compiler, cause
+):
+    pretend_processor(AVX2.features)
+    monkeypatch.setenv("CXX", compiler)
+    monkeypatch.setattr(build, "CACHE", tmp_path)
+    assert goes_without_kernels()
+    assert goes_without_kernels()
+    (notice,) = caplog.messages
+    assert cause in notice
+    assert "Install g++" in notice
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_a_cache_that_cannot_be_written_is_named(pretend_processor, monkeypatch, caplog, tmp_path):
+    pretend_processor(AVX2.features)
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(build, "CACHE", tmp_path / "file")
+    assert goes_without_kernels()
+    assert str(tmp_path / "file") in caplog.text
+
+
+def test_kernels_that_are_built_need_no_compiler(pretend_processor, monkeypatch):
+    pretend_processor(AVX2.features)
+    assert build.load_kernels() == AVX2
+    build.load_kernels.cache_clear()
+    monkeypatch.setenv("PATH", "")
+    assert build.load_kernels() == AVX2
+
+
+def test_tiles_that_the_system_refuses_are_not_used(emulate_amx, caplog):
+    emulate_amx(permitted=False)
+    assert goes_without_kernels()
+    assert "refuses the use of this processor's AMX" in caplog.text

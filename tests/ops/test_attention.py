@@ -1,0 +1,26 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from scp_jax.ops.attention import KeyValuesByHead, PlainKeyValues
+from scp_jax.ops.dense import runs_on_own_kernels
+
+HEADS = 2
+
+
+@pytest.mark.parametrize(("queries", "masks"), [(3, 1), (70, 1), (70, 70)])
+def test_both_layouts_read_what_was_written_alike(queries, masks):
+    if not runs_on_own_kernels(jnp.float32):
+        pytest.skip("needs our own kernels")
+    rng = np.random.default_rng(0)
+    x, keys, values = (rng.normal(size=(2, n, 8)).astype("f4") for n in (queries, 4, 4))
+    mask = (rng.random((2, masks, 9)) < 0.5) | (np.arange(9) == 3)
+
+    @jax.jit
+    def read(new):
+        return new.blank(9).write(new, 2).read(x, mask, HEADS)
+
+    plain, by_head = PlainKeyValues(keys, values), KeyValuesByHead.split(keys, values, HEADS)
+    for found, expected in zip(read(plain), read(by_head), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
