@@ -14,15 +14,16 @@ from scp_jax.data.batch import Batch
 from scp_jax.data.inputs import Inputs
 from scp_jax.data.loader import Loader
 from scp_jax.data.packing import CaptionBatches
+from scp_jax.data.sources import load_dataset
 from scp_jax.inference.policy import Policy
-from scp_jax.jobs.extract import load_dataset, prepare_features
-from scp_jax.models.build import Params, build_model
+from scp_jax.jobs.extract import prepare_features
+from scp_jax.models.build import Params
 from scp_jax.models.graph import empty_graph
 from scp_jax.models.interface import Memory
 from scp_jax.storage.saved_model import open_model
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.vocabulary import PAD
-from scp_jax.training.losses import cross_entropy
+from scp_jax.training.xe import cross_entropy
 
 BATCH_SIZE = 50
 
@@ -47,7 +48,7 @@ def main() -> None:
     names = [example.name for example in chosen.examples]
     loader = Loader(Inputs(store), names, corpus, language.concepts)
     text = CaptionBatches(corpus, language.vocabulary, config.text.max_words, 1)
-    model = build_model(config, language)
+    model = saved.run.model
 
     @jax.jit
     def measure(params: Params, batch: Batch) -> tuple[jax.Array, jax.Array]:

@@ -14,10 +14,10 @@ from scp_jax.data.inputs import Inputs
 from scp_jax.data.loader import Loader
 from scp_jax.data.packing import CaptionBatches
 from scp_jax.data.store import FeatureStore, Record
-from scp_jax.runtime.prefetch import chunks
+from scp_jax.jobs.extract import SHARD_PICTURES
+from scp_jax.runtime.prefetching import chunks
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.language import build_language
-from scp_jax.vision.extraction import SHARD_PICTURES
 
 
 def grow_store(work: Workload, pictures: int) -> None:

@@ -14,22 +14,25 @@ from benchmarks.speed.workload import Workload
 from scp_jax.config import flatten, resolve
 from scp_jax.data.batch import Batch, Pictures
 from scp_jax.data.regions.importer import region_spec
-from scp_jax.models.build import build_model, initial_params
+from scp_jax.models.build import initial_params
 from scp_jax.runtime.devices import Devices
 from scp_jax.runtime.machine import keep_freed_memory
-from scp_jax.training.stages import xe_stage
+from scp_jax.storage.description import Run
 from scp_jax.training.update import Shared, initial_state, make_step
+from scp_jax.training.xe import XeStage
 
 PICTURES, REGIONS, CHANNELS, ROUNDS = 32, 36, 2048, 31
 
 
 def make_timer(work: Workload, enrich: str) -> Callable[[], float]:
     config = resolve(flatten(work.config) | {"model.enrich": enrich})
-    model, devices = build_model(config, work.language), Devices(jax.devices()[:1])
-    stage = xe_stage(config, model, work.corpus, work.language)
-    update = devices.compile_update(make_step(stage.objective, stage.config))
     spec = dataclasses.replace(region_spec(CHANNELS), regions=REGIONS)
-    state, rng = initial_state(initial_params(model, spec, 0)), np.random.default_rng(0)
+    stage, devices = (
+        XeStage(Run(config, work.language, spec), work.corpus),
+        Devices(jax.devices()[:1]),
+    )
+    update = devices.compile_update(make_step(stage.objective, stage.config))
+    state, rng = initial_state(initial_params(stage.run.model, spec, 0)), np.random.default_rng(0)
     features, texts = (
         rng.random((PICTURES, REGIONS, CHANNELS)).astype(np.float16),
         work.xe_batches(),

@@ -12,10 +12,10 @@ import numpy as np
 
 from scp_jax.config import flatten, resolve
 from scp_jax.data.inputs import Inputs
+from scp_jax.data.sources import load_dataset
 from scp_jax.inference.steering import SteeredPredictor, steering_for
-from scp_jax.jobs.extract import load_dataset, prepare_features
+from scp_jax.jobs.extract import prepare_features
 from scp_jax.metrics.scores import Scoring, score_captions
-from scp_jax.models.build import build_model
 from scp_jax.runtime.devices import Devices
 from scp_jax.runtime.machine import keep_freed_memory
 from scp_jax.storage.saved_model import open_model
@@ -38,8 +38,7 @@ def main() -> None:
     chosen = dataset.with_examples(dataset.split("test")[:PICTURES])
     store, chosen = prepare_features(chosen, config, Path())
     references = [example.captions for example in chosen.examples]
-    model = build_model(config, language)
-    predictor = SteeredPredictor(model, language, config, Devices(jax.devices()[:1]))
+    predictor = SteeredPredictor(saved.run, Devices(jax.devices()[:1]))
     params = predictor.prepare(saved.params())
     pictures = Inputs(store)([example.name for example in chosen.examples], len(references))
 

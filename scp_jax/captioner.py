@@ -14,6 +14,7 @@ from PIL import Image
 from scp_jax.config import BUNDLED
 from scp_jax.config_files import load_config
 from scp_jax.data.images import from_array
+from scp_jax.inference.captioning import PictureCaptioner
 from scp_jax.inference.prediction import Concept, Edge
 from scp_jax.inference.trained import TrainedModel
 from scp_jax.runtime.errors import UserError
@@ -46,8 +47,8 @@ class Caption:
 class Captioner:
     """Make one with `Captioner.load`."""
 
-    def __init__(self, _model: TrainedModel) -> None:
-        self._model = _model
+    def __init__(self, _captioner: PictureCaptioner) -> None:
+        self._captioner = _captioner
 
     @classmethod
     @_quiet_unless_asked()
@@ -66,7 +67,7 @@ class Captioner:
             "decode.samples": samples,
             "data.detections": detections,
         }
-        return cls(TrainedModel.load(str(model), stage, changes))
+        return cls(PictureCaptioner(TrainedModel(str(model), stage, changes)))
 
     @overload
     def caption(  # type: ignore[overload-overlap]
@@ -101,7 +102,7 @@ class Captioner:
             [w] if isinstance(w, str) else [*w] for w in (with_words, without_words)
         )
         captions = []
-        for found in self._model.caption([*map(_picture, listed)], wanted, unwanted):
+        for found in self._captioner([*map(_picture, listed)], wanted, unwanted):
             if isinstance(found, UserError):
                 raise found
             captions.append(
@@ -128,7 +129,7 @@ def train(
 
     `settings` are config keys with their values, such as `{"xe.epochs": 3}`.
     """
-    from scp_jax.jobs.train import run_pipeline
+    from scp_jax.jobs.train import train_run
 
-    results = run_pipeline(load_config(str(config), settings or {}), location(str(workdir)))
+    results = train_run(load_config(str(config), settings or {}), location(str(workdir)))
     return {stage: result.scores for stage, result in results.items()}

@@ -5,7 +5,7 @@ import math
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from ml_collections import ConfigDict
 
@@ -89,6 +89,9 @@ class ModelConfig:
 class StageConfig:
     """What the training stages have in common, with XE's defaults."""
 
+    title: ClassVar[str]
+    trains_captioner: ClassVar[bool] = True  # Or only a part of it, which makes no captions.
+
     epochs: int = _number(35, least=0)
     batch_size: int = _number(32, least=1)
     accumulate: int = _number(1, least=1, below=4097)
@@ -101,6 +104,8 @@ class StageConfig:
 
 @dataclass(frozen=True)
 class DetectorConfig(StageConfig):
+    title, trains_captioner = "the concept detector", False
+
     epochs: int = _number(5, least=1)
     learning_rate: float = _number(0.03, least=0)
     gradient_clip: float = _number(10.0, least=1e-6)
@@ -109,6 +114,8 @@ class DetectorConfig(StageConfig):
 
 @dataclass(frozen=True)
 class XeConfig(StageConfig):
+    title = "XE"
+
     concept_weight: float = _number(0.1, least=0)
     label_smoothing: float = _number(0.1, least=0, below=1)
     buckets: int = _number(6, least=1, below=17)
@@ -116,6 +123,8 @@ class XeConfig(StageConfig):
 
 @dataclass(frozen=True)
 class ScstConfig(StageConfig):
+    title = "SCST"
+
     epochs: int = _number(30, least=0)
     learning_rate: float = _number(5e-5, least=0)
     warmup: float = _number(0.0, least=0, below=1)
@@ -148,6 +157,11 @@ class Config:
     xe: XeConfig = XeConfig()
     scst: ScstConfig = ScstConfig()
     decode: DecodeConfig = DecodeConfig()
+
+
+# Each stage has a section above, in the order of training.
+STAGE_TITLES = {name: s.title for name, s in vars(Config()).items() if isinstance(s, StageConfig)}
+CAPTION_STAGES = tuple(name for name in STAGE_TITLES if getattr(Config, name).trains_captioner)
 
 
 def default_config() -> ConfigDict:

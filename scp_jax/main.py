@@ -1,51 +1,26 @@
 """Flags in, one command out."""
 
 import argparse
+import importlib
 import io
 import logging
 import sys
 from collections.abc import Sequence
 
 from scp_jax import __version__
-from scp_jax.commands import (
-    caption,
-    compare,
-    evaluate,
-    export,
-    extract,
-    grid,
-    inspect,
-    plan,
-    report,
-    score,
-    train,
-)
+from scp_jax.commands import train
+from scp_jax.runtime import machine
 from scp_jax.runtime.errors import UserError, nearest
-from scp_jax.runtime.machine import (
-    collect_garbage_rarely,
-    keep_compiled_programs,
-    keep_freed_memory,
-)
 from scp_jax.runtime.stopping import Stopped
 
-COMMANDS = {
-    "inspect": inspect,
-    "plan": plan,
-    "extract": extract,
-    "evaluate": evaluate,
-    "caption": caption,
-    "score": score,
-    "compare": compare,
-    "grid": grid,
-    "report": report,
-    "export": export,
-}
+_NAMES = "inspect plan extract evaluate caption score compare grid report export"
+COMMANDS = {name: importlib.import_module(f"scp_jax.commands.{name}") for name in _NAMES.split()}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    keep_freed_memory()
-    keep_compiled_programs()
-    collect_garbage_rarely()
+    machine.keep_freed_memory()
+    machine.keep_compiled_programs()
+    machine.collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Captions are UTF-8 in any locale, and a file's name keeps its own bytes.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

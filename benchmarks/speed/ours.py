@@ -10,42 +10,42 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.speed.workload import SPEC, STEPS, Job, Workload, matrix_side
-from scp_jax.config import Config, flatten, resolve
+from scp_jax.config import flatten, resolve
 from scp_jax.data.batch import Batch
 from scp_jax.data.inputs import stack_pictures
 from scp_jax.data.store import Regions
 from scp_jax.inference.prediction import Predictor
-from scp_jax.models.build import Params, build_model, initial_params
-from scp_jax.models.interface import CaptionModel
-from scp_jax.ops.matmul import product, product_type
+from scp_jax.models.build import Params, initial_params
+from scp_jax.ops.dense import compute_dtype, product
 from scp_jax.runtime.devices import Devices
+from scp_jax.storage.description import Run
 from scp_jax.text.vocabulary import END
 from scp_jax.training.reward import cider_d
-from scp_jax.training.stages import Stage, scst_stage, xe_stage
+from scp_jax.training.scst import ScstStage
+from scp_jax.training.stage import Stage
 from scp_jax.training.update import Shared, initial_state, make_step
+from scp_jax.training.xe import XeStage
 from scp_jax.vision.extractors import Extractor
 
 ON_GPU = jax.default_backend() != "cpu"
 
 
 def xe(work: Workload) -> Job:
-    model = build_model(work.config, work.language)
-    stage = xe_stage(work.config, model, work.corpus, work.language)
+    stage = XeStage(Run(work.config, work.language, SPEC), work.corpus)
     texts = [captions for _, captions in work.xe_batches()]
-    return _training(work, stage, initial_params(model, SPEC, 0), texts)
+    return _training(work, stage, initial_params(stage.run.model, SPEC, 0), texts)
 
 
 def scst(work: Workload) -> Job:
-    config, model, params = _endless(work)
-    stage = scst_stage(config, model, work.corpus, work.language)
+    run, params = _endless(work)
+    stage = ScstStage(run, work.corpus)
     _, references = next(stage.text(work.batch, work.batch, np.random.default_rng(0)))
     return _training(work, stage, params, [references])
 
 
 def reward(work: Workload) -> Job:
     """The part of `scst` that is CIDEr-D, on words as frequent as the captions' own."""
-    config, model, _ = _endless(work)
-    stage, rng = scst_stage(config, model, work.corpus, work.language), np.random.default_rng(0)
+    stage, rng = ScstStage(_endless(work)[0], work.corpus), np.random.default_rng(0)
     _, references = next(stage.text(work.batch, work.batch, rng))
     words = rng.choice(references.words[references.words > END], (work.batch, 5, STEPS))
     inputs, compiled = jax.device_put((words, references, stage.constants)), jax.jit(cider_d)
@@ -53,8 +53,8 @@ def reward(work: Workload) -> Job:
 
 
 def beam(work: Workload) -> Job:
-    config, model, params = _endless(work)
-    predictor = Predictor(model, work.language, config, Devices(jax.devices()[:1]))
+    run, params = _endless(work)
+    predictor = Predictor(run, Devices(jax.devices()[:1]))
     named, params = _named(work), predictor.prepare(params)
 
     def step() -> None:
@@ -71,7 +71,7 @@ def extract(work: Workload) -> Job:
 
 
 def matmul(work: Workload) -> Job:
-    dtype = product_type(work.config.precision)
+    dtype = compute_dtype(work.config.precision)
     square = jax.random.normal(jax.random.key(0), (matrix_side(ON_GPU),) * 2, dtype)
     compiled = jax.jit(lambda a, b: product(a, b, dtype).astype(dtype))
     return _job(work, [lambda: compiled(square, square).block_until_ready()])
@@ -81,14 +81,14 @@ def _named(work: Workload) -> list[tuple[str, Regions]]:
     return [("", Regions(features)) for features in work.features()]
 
 
-def _endless(work: Workload) -> tuple[Config, CaptionModel, Params]:
+def _endless(work: Workload) -> tuple[Run, Params]:
     """A model that ends no caption until it must, so that every search runs all its steps."""
     config = resolve(flatten(work.config) | {"text.max_words": STEPS - 1})
-    model = build_model(config, work.language)
-    params = initial_params(model, SPEC, 0)
+    run = Run(config, work.language, SPEC)
+    params = initial_params(run.model, SPEC, 0)
     output = params["decoder"]["logits"]
     output["bias"] = output["bias"].at[END].set(-1e3)
-    return config, model, params
+    return run, params
 
 
 def _training(work: Workload, stage: Stage, params: Params, texts: Sequence[Any]) -> Job:
@@ -114,4 +114,4 @@ def _job(work: Workload, steps: Sequence[Any]) -> Job:
     def peak() -> int:
         return int((jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0))
 
-    return Job(steps, peak, jnp.dtype(product_type(work.config.precision)).name)
+    return Job(steps, peak, jnp.dtype(compute_dtype(work.config.precision)).name)

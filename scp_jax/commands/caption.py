@@ -37,6 +37,7 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from scp_jax.inference.captioning import PictureCaptioner
     from scp_jax.inference.trained import TrainedModel
 
     files = [file for given in options.pictures for file in _find_pictures(given)]
@@ -45,8 +46,8 @@ def run(options: argparse.Namespace) -> int:
 
         page.check_target(options.report, len(files))
     changes = read_model_options(options)
-    model = TrainedModel.load(options.model, options.stage, changes, bool(options.report))
-    results = model.caption(files, options.wanted, options.unwanted)
+    model = TrainedModel(options.model, options.stage, changes, bool(options.report))
+    results = PictureCaptioner(model)(files, options.wanted, options.unwanted)
     table = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     if options.csv:
         table.writerow(["image", "caption", "log_probability", "concepts"])

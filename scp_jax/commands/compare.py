@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from scp_jax.commands.options import add_stage_option
 from scp_jax.runtime import markdown
 from scp_jax.runtime.gcs import location
 
@@ -24,7 +25,7 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument(
         "runs", nargs="+", type=location, metavar="W", help="run folders; the first is the baseline"
     )
-    parser.add_argument("--stage", choices=("xe", "scst"), help="(default: each run's last)")
+    add_stage_option(parser)
     parser.add_argument("--annotations", default="", metavar="A", help="if the runs' have moved")
     add_output_options(parser)
 

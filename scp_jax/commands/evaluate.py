@@ -2,8 +2,16 @@
 
 import argparse
 
-from scp_jax.commands import data_options
-from scp_jax.commands.options import MODEL_HELP, add_model_options, path, read_model_options
+from scp_jax.commands.options import (
+    MODEL_HELP,
+    add_column_options,
+    add_model_options,
+    add_scoring_options,
+    path,
+    read_dataset,
+    read_model_options,
+    read_scoring_options,
+)
 from scp_jax.commands.tables import print_scores
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.files import write_json
@@ -28,8 +36,8 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         "--regions", metavar="R", help="or its region features, for a model of those"
     )
     parser.add_argument("--output", type=path, metavar="FILE", help="write COCO results here")
-    data_options.add_scoring_options(parser)
-    data_options.add_column_options(parser)
+    add_scoring_options(parser)
+    add_column_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -38,21 +46,24 @@ def run(options: argparse.Namespace) -> int:
             raise UserError(f"--{flag} goes with --annotations. Give both, or neither.")
     if options.output and options.output.is_dir():
         raise UserError(f"--output {options.output} is a folder. Give a file name.")
+    from scp_jax.data.sources import absolute_annotations
     from scp_jax.inference.trained import TrainedModel
+    from scp_jax.jobs.evaluate import evaluate_split
 
-    scoring = data_options.read_scoring_options(options)
+    scoring = read_scoring_options(options)
     changes = read_model_options(options) | {"data.regions": options.regions}
-    captioner, *companions = (TrainedModel.load(m, options.stage, changes) for m in options.models)
+    models = [TrainedModel(name, options.stage, changes) for name in options.models]
     other, split = None, options.split
     if options.annotations:
-        other = data_options.read_dataset([options.annotations], options.images, options).checked()
-        if not (split or other.has_splits or captioner.was_trained_on(options.annotations)):
+        other = read_dataset([options.annotations], options.images, options).checked()
+        own = absolute_annotations(options.annotations) == models[0].run.config.data.annotations
+        if not (split or other.has_splits or own):
             split = "all"
         if not other.examples and not options.output:
             raise UserError(
                 f"{options.annotations} has no captions to score by. Add --output FILE."
             )
-    evaluation = captioner.evaluate(split or "test", other, companions)
+    evaluation = evaluate_split(models, split or "test", other)
     if options.output:
         write_json(options.output, evaluation.coco_results())
     scored = sum(bool(example.captions) for example in evaluation.examples)

@@ -21,7 +21,8 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 def run(options: argparse.Namespace) -> int:
     config, workdir = read_config(options), read_workdir(options)
     shard = None if options.shard is None else Shard.parse(options.shard, "--shard")
-    from scp_jax.jobs.extract import load_dataset, prepare_features, with_absolute_paths
+    from scp_jax.data.sources import load_dataset, with_absolute_paths
+    from scp_jax.jobs.extract import prepare_features
     from scp_jax.jobs.fine_tune import find_start
 
     config, _ = find_start(with_absolute_paths(config), workdir)

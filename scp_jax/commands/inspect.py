@@ -6,8 +6,7 @@ import logging
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from scp_jax.commands import data_options
-from scp_jax.commands.options import path
+from scp_jax.commands.options import add_column_options, path, read_dataset
 from scp_jax.runtime.errors import UserError
 
 if TYPE_CHECKING:
@@ -23,13 +22,13 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument("--images", type=path, metavar="DIR", help="also check every picture")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
     parser.add_argument("--dump", action="store_true", help="print a JSON line per picture")
-    data_options.add_column_options(parser)
+    add_column_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     from scp_jax.data.dataset import SPLITS
 
-    dataset = data_options.read_dataset(options.annotations, options.images, options)
+    dataset = read_dataset(options.annotations, options.images, options)
     problems = [problem.text for problem in dataset.problems]
     if options.images:
         problems += _picture_problems(dataset)

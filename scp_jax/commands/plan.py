@@ -13,11 +13,6 @@ if TYPE_CHECKING:
     from scp_jax.jobs.plan.steps import StepPlan
 
 _GIB = 2**30
-_WAYS_TO_FIT = {
-    "xe": "Raise --config.xe.accumulate, which keeps the batch, or take more devices.",
-    "scst": "Raise --config.scst.accumulate, which keeps the batch, or take more devices.",
-    "search": "Lower --config.decode.batch_size.",
-}
 
 
 def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
@@ -60,14 +55,18 @@ def run(options: argparse.Namespace) -> int:
         listed = {name: dataclasses.asdict(step) for name, step in steps.items()}
         print(json.dumps({"parameters": planner.parameters, **machine, "steps": listed}))
     if too_large := [name for name, step in steps.items() if not step.fits]:
-        raise UserError(
-            " ".join(f"The {n} step does not fit. {_WAYS_TO_FIT[n]}" for n in too_large)
-        )
+        raise UserError(" ".join(f"The {n} step does not fit. {_way_to_fit(n)}" for n in too_large))
     most = max(step.memory or 0 for step in steps.values())
     crowded = most > (1 - MEMORY_SHARE) * target.memory
     if target.accelerator and crowded and config.data.on_device != "never":
         print("That leaves little room for features: add --config.data.on_device=never.", file=out)
     return 0
+
+
+def _way_to_fit(step: str) -> str:
+    if step == "search":
+        return "Lower --config.decode.batch_size."
+    return f"Raise --config.{step}.accumulate, which keeps the batch, or take more devices."
 
 
 def _row(name: str, step: "StepPlan") -> str:

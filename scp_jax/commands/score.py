@@ -2,8 +2,13 @@
 
 import argparse
 
-from scp_jax.commands import data_options
-from scp_jax.commands.options import path
+from scp_jax.commands.options import (
+    add_column_options,
+    add_scoring_options,
+    path,
+    read_dataset,
+    read_scoring_options,
+)
 from scp_jax.commands.tables import print_scores
 from scp_jax.runtime.errors import UserError
 
@@ -17,16 +22,16 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         metavar="C",
         help="one caption a picture: COCO results, a table or JSON lines",
     )
-    data_options.add_scoring_options(parser)
-    data_options.add_column_options(parser)
+    add_scoring_options(parser)
+    add_column_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     from scp_jax.data.annotations.candidates import read_candidates
     from scp_jax.metrics.scores import score_captions
 
-    scoring = data_options.read_scoring_options(options)
-    references = data_options.read_dataset([options.references], None, options).checked()
+    scoring = read_scoring_options(options)
+    references = read_dataset([options.references], None, options).checked()
     examples, captions = zip(*read_candidates(options.candidates, references), strict=True)
     scores = score_captions(captions, [example.captions for example in examples], scoring)
     if not scores:

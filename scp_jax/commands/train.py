@@ -41,9 +41,9 @@ def run(options: argparse.Namespace) -> int:
         hosts.join(host, options.coordinator)
         if not hosts.is_first():
             logging.getLogger("scp_jax").setLevel(logging.ERROR)  # The first host says it all.
-    from scp_jax.jobs.train import run_pipeline
+    from scp_jax.jobs.train import train_run
 
-    results = run_pipeline(config, workdir)
+    results = train_run(config, workdir)
     if not hosts.is_first():
         return 0
     rows = {

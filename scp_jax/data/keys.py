@@ -30,8 +30,10 @@ class PictureKeys:
                 self._by_key[_bare(key)].add(example.name)
 
     def find(self, key: object, place: str) -> str | None:
-        if str(key) in self._names:
-            return str(key)
+        parts = str(key).replace("\\", "/").split("/")
+        for name in (str(key), *("/".join(parts[start:]) for start in range(len(parts)))):
+            if name in self._names:
+                return name
         names = self._by_key.get(_bare(key), set())
         if len(names) > 1:
             raise UserError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from scp_jax.data.batch import Batch, Pictures
 from scp_jax.data.inputs import Inputs
-from scp_jax.runtime.prefetch import prefetch
+from scp_jax.runtime.prefetching import prefetch
 from scp_jax.text.concepts import concepts_at
 from scp_jax.text.corpus import Corpus
 

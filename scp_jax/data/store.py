@@ -17,7 +17,7 @@ from jaxtyping import Float16, Float32, Int
 from scp_jax.data import tfrecord
 from scp_jax.runtime import files, gcs, stopping
 from scp_jax.runtime.errors import UserError
-from scp_jax.runtime.prefetch import chunks, prefetch
+from scp_jax.runtime.prefetching import chunks, prefetch
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -139,12 +139,6 @@ class FeatureStore:
         most = max((entry.regions for entry in self.entries.values()), default=0)
         return replace(self.spec, regions=self.spec.regions or most)
 
-    def read(self, name: str) -> Float16[np.ndarray, "regions channels"]:
-        return self.read_many([name])[0]
-
-    def read_many(self, names: Sequence[str]) -> list[Float16[np.ndarray, "regions channels"]]:
-        return [regions.features for regions in self.read_regions(names)]
-
     def read_regions(self, names: Sequence[str]) -> list[Regions]:
         entries = [self.entries[name] for name in names]
         framed = gcs.read_ranges([(e.shard, e.offset, e.size) for e in entries])
@@ -152,7 +146,7 @@ class FeatureStore:
 
     def verify(self, names: Iterable[str]) -> None:
         """Checks these records now, rather than hours into a run."""
-        for _ in prefetch(self.read_many, chunks(names, 32)):
+        for _ in prefetch(self.read_regions, chunks(names, 32)):
             stopping.check()
 
     def _parse(self, name: str, framed: bytes) -> Regions:

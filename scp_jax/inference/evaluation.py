@@ -7,10 +7,10 @@ from typing import Any
 
 from scp_jax.data.dataset import Example
 from scp_jax.inference.prediction import Prediction, Predictor
-from scp_jax.metrics.concepts import concept_diagnostics
+from scp_jax.metrics.diagnostics import concept_diagnostics
 from scp_jax.metrics.scores import Scores, Scoring, score_captions
 from scp_jax.runtime import hosts, stopping
-from scp_jax.runtime.prefetch import chunks, prefetch
+from scp_jax.runtime.prefetching import chunks, prefetch
 from scp_jax.runtime.progress import progress_bar
 
 
@@ -57,7 +57,7 @@ def evaluate(
     """Each host captions its share, and all get the whole result."""
     host = hosts.shard()
     names = [example.name for example in examples[host.of(len(examples))]]
-    batch_size = math.ceil(min(predictor.batch_size, max(len(examples), 1)) / host.count)
+    batch_size = math.ceil(min(predictor.decode.batch_size, max(len(examples), 1)) / host.count)
 
     rows = predictor.devices.local_rows(batch_size)
 
@@ -75,4 +75,4 @@ def evaluate(
 
     shares = hosts.gather(lambda: [astuple(prediction) for prediction in caption()])
     predictions = [Prediction.from_tuple(*fields) for share in shares for fields in share]
-    return Evaluation(examples, predictions, predictor.language.concepts)
+    return Evaluation(examples, predictions, predictor.run.language.concepts)

@@ -4,13 +4,14 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from jaxtyping import Array, Bool
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
 
 from scp_jax.data.batch import Captions, Pictures
 from scp_jax.decoding.search import Search
 from scp_jax.models.build import Params
 from scp_jax.models.interface import CaptionModel, ConceptEdits, Memory, Noise, Scored
-from scp_jax.ops.dense import round_kernels
+from scp_jax.text.vocabulary import START
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,8 @@ class Policy:
         return Scored(*self._call("score", memory, captions, concepts, noise))
 
     def search(self, memory: Memory, beams: int, max_length: int) -> Search:
-        # Every step reads every kernel, so they are rounded once.
-        rounded = Policy(self.model, round_kernels(self.params, self.model.product_type))
         return Search(
-            step=functools.partial(rounded._call, "step", memory),
+            step=functools.partial(self._call, "step", memory),
             reorder=functools.partial(self._call, "reorder"),
             state=self._call("start", memory, beams),
             batch=len(memory.states),
@@ -46,3 +45,10 @@ class Policy:
 
     def _call(self, method: str, *arguments: Any) -> Any:
         return self.model.apply({"params": self.params}, *arguments, method=method)
+
+
+def as_captions(words: Int[Array, "batch captions length"]) -> Captions:
+    """Lays each picture's candidates end to end in one row."""
+    inputs = jnp.roll(words, 1, axis=-1).at[..., 0].set(START)
+    _, segments, positions = jnp.indices(words.shape)
+    return Captions(*(x.reshape(len(words), -1) for x in (inputs, words, segments, positions)))

@@ -8,19 +8,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from scp_jax.config import Config
+from scp_jax import ops
+from scp_jax.config import DecodeConfig
 from scp_jax.decoding.beam import beam_search
 from scp_jax.decoding.consensus import most_agreed
 from scp_jax.decoding.ensemble import ensemble
 from scp_jax.decoding.search import Search
-from scp_jax.inference.policy import Policy
-from scp_jax.models.interface import CaptionModel, ConceptGraph, Memory
-from scp_jax.ops.dense import turn_kernels
+from scp_jax.inference.policy import Policy, as_captions
+from scp_jax.models.interface import ConceptGraph, Memory
 from scp_jax.runtime.devices import Devices
-from scp_jax.text.language import Language
+from scp_jax.storage.description import Run
 from scp_jax.text.lexicon import NO_EDGE
 from scp_jax.text.vocabulary import decode
-from scp_jax.training.scst import as_captions
 
 
 @dataclass(frozen=True)
@@ -61,29 +60,28 @@ class Predictor:
 
     def __init__(
         self,
-        model: CaptionModel,
-        language: Language,
-        config: Config,
+        run: Run,
         devices: Devices,
+        decode: DecodeConfig | None = None,
         attention: bool = False,
     ) -> None:
-        self.language, self.devices, self.batch_size = language, devices, config.decode.batch_size
-        self._model, self._config, self._attention = model, config, attention
-        self.turn, self.search = jax.jit(self._turn), devices.compile_map(self.search_rows)
+        self.run, self.devices, self.decode = run, devices, decode or run.config.decode
+        self.attention, self.search = attention, devices.compile_map(self.search_rows)
+        self.convert = jax.jit(self._convert)
 
     def prepare(self, params: Any) -> Any:
-        """The weights on the devices, in the form that is searched fastest."""
-        return self.devices.replicate(self.turn(params))
+        """Converts the weights for inference, and puts them on the devices."""
+        return self.devices.replicate(self.convert(params))
 
     def __call__(self, params: Any, pictures: Any, count: int) -> list[Prediction]:
         """Captions the first `count` rows. Batches of one size share one compilation."""
-        results, concepts = self.search(params, pictures), self.language.concepts
+        results, concepts = self.search(params, pictures), self.run.language.concepts
         predictions = []
         for row in range(count):
             found, graph, detected, attention = jax.tree.map(
                 lambda rows, row=row: rows[row], results
             )
-            caption = decode(found.words[0].tolist(), self.language.vocabulary)
+            caption = decode(found.words[0].tolist(), self.run.language.vocabulary)
             described: tuple[Any, ...] = ()
             if graph is not None:
                 described = _describe(graph, concepts)
@@ -92,22 +90,22 @@ class Predictor:
                 described = (tuple(Concept(concepts[n], float(chance)) for n, chance in pairs),)
             prediction = Prediction(caption, float(found.log_probabilities[0]), *described)
             if attention is not None:
-                words = (decode([word], self.language.vocabulary) for word in found.words[0])
+                words = (decode([word], self.run.language.vocabulary) for word in found.words[0])
                 looks = tuple(pair for pair in zip(words, attention, strict=True) if pair[0])
                 prediction = replace(prediction, attention=looks)
             predictions.append(prediction)
         return predictions
 
     def search_rows(self, params: Any, pictures: Any) -> Any:
-        decode = self._config.decode
+        decode = self.decode
         memory, search = self._begin(params, pictures, decode.beam_size)
         keep = decode.beam_size if decode.samples else 1
         found, attention = beam_search(search, keep, decode.length_penalty), None
         if keep > 1:
             found = most_agreed(found, search, decode.samples)
-        if self._attention:
+        if self.attention:
             attention = (
-                Policy(self._model, params).score(memory, as_captions(found.words)).attention
+                Policy(self.run.model, params).score(memory, as_captions(found.words)).attention
             )
         # The host has no use for the large arrays.
         return (
@@ -117,13 +115,13 @@ class Predictor:
             attention,
         )
 
-    def _turn(self, params: Any) -> Any:
-        return turn_kernels(params, self._model.product_type, self.devices.on_host)
+    def _convert(self, params: Any) -> Any:
+        return ops.prepare(params, self.run.matrices, self.devices.on_cpu)
 
     def _begin(self, params: Any, pictures: Any, beams: int) -> tuple[Memory, Search]:
-        policy = Policy(self._model, params)
+        policy = Policy(self.run.model, params)
         memory = policy.encode(pictures)
-        return memory, policy.search(memory, beams, self._config.text.max_words + 1)
+        return memory, policy.search(memory, beams, self.run.config.text.max_words + 1)
 
 
 class EnsemblePredictor(Predictor):
@@ -131,10 +129,10 @@ class EnsemblePredictor(Predictor):
 
     def __init__(self, members: Sequence[Predictor]) -> None:
         first, self._members = members[0], members
-        super().__init__(first._model, first.language, first._config, first.devices)
+        super().__init__(first.run, first.devices, first.decode)
 
-    def _turn(self, params: Any) -> Any:
-        return [member._turn(own) for member, own in zip(self._members, params, strict=True)]
+    def _convert(self, params: Any) -> Any:
+        return [member._convert(own) for member, own in zip(self._members, params, strict=True)]
 
     def _begin(self, params: Any, pictures: Any, beams: int) -> tuple[Memory, Search]:
         members = zip(self._members, params, pictures, strict=True)

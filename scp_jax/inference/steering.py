@@ -70,11 +70,11 @@ class SteeredPredictor(Predictor):
     def _begin(
         self, params: Any, pictures: tuple[Pictures, Steering], beams: int
     ) -> tuple[Memory, Search]:
-        policy, (seen, steering) = Policy(self._model, params), pictures
+        policy, (seen, steering) = Policy(self.run.model, params), pictures
         memory, banks = policy.encode(seen, edits=steering.edits), steering.required.shape[1] + 1
         if banks > 1:
             beams = max(beams, _LEAST_BANK) * banks
-        search = policy.search(memory, beams, self._config.text.max_words + 1)
+        search = policy.search(memory, beams, self.run.config.text.max_words + 1)
         return memory, dataclasses.replace(
             search,
             constraint=lambda *_: steering.allowed[:, None],

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from scp_jax.config import DataConfig, flatten
+from scp_jax.config import CAPTION_STAGES, DataConfig, flatten
 from scp_jax.data.dataset import Dataset
-from scp_jax.jobs.extract import load_dataset
+from scp_jax.data.sources import load_dataset
+from scp_jax.metrics.diagnostics import variety
 from scp_jax.metrics.significance import (
     CONFIDENCE,
     interval,
@@ -22,7 +23,6 @@ from scp_jax.metrics.significance import (
     resampled_means,
     scores_of,
 )
-from scp_jax.metrics.variety import variety
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage.description import Run
 from scp_jax.storage.results import Results
@@ -128,10 +128,11 @@ def _score(folder: Path, run: Run, stage: str | None, split: str, text: _Text) -
     if len(ids) < 2:
         raise UserError(f"{folder} has under two {split} pictures, too few for an interval.")
     candidates = [spaced_tokens(captions[image]) for image in ids]
+    later = tuple(f"{name}." for name in CAPTION_STAGES[CAPTION_STAGES.index(stage) + 1 :])
     settings = {
         key: value
         for key, value in flatten(run.config).items()
-        if not key.endswith(_INCIDENTAL) and not (stage == "xe" and key.startswith("scst."))
+        if not key.endswith(_INCIDENTAL) and not key.startswith(later)
     }
     return _Scored(
         folder,

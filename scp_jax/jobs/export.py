@@ -5,13 +5,11 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-import jax
-
 from scp_jax import __version__
-from scp_jax.config import IMPORTED, DataConfig
+from scp_jax.config import CAPTION_STAGES, IMPORTED, STAGE_TITLES, DataConfig
 from scp_jax.data.annotations.read import annotation_paths
 from scp_jax.data.dataset import SPLITS
-from scp_jax.jobs.extract import load_dataset
+from scp_jax.data.sources import load_dataset
 from scp_jax.metrics.scores import Scores
 from scp_jax.runtime import markdown
 from scp_jax.runtime.errors import UserError
@@ -48,9 +46,8 @@ def export(workdir: str, target: Path, stage: str | None = None, half: bool = Fa
         raise UserError(f"{workdir} is exported already. Copy that folder, or give a run folder.")
     check_target(target)
     run, scores = saved.run, Results(saved.run_folder).scores(saved.stage)
-    params = saved.params()
     facts = {
-        "Model": _model(run, sum(leaf.size for leaf in jax.tree.leaves(params)), half),
+        "Model": _model(run, half),
         "Data": _data(run.config.data, saved.run_folder),
         "Training": _training(run, saved.stage),
         "Extractor": _extractor(run),
@@ -58,16 +55,18 @@ def export(workdir: str, target: Path, stage: str | None = None, half: bool = Fa
     }
     listed = "\n".join(f"- **{title}:** {markdown.escaped(text)}." for title, text in facts.items())
     card = _CARD.format(facts=listed, scores=_scores(scores, half))
-    write_exported(target, run, params, {"stage": saved.stage, "scores": scores}, card, half)
+    write_exported(
+        target, run, saved.params(), {"stage": saved.stage, "scores": scores}, card, half
+    )
     if Path(weights := run.config.extractor.weights).is_absolute():
         log.warning("The model needs %s. Elsewhere, set that path in its config.json.", weights)
 
 
-def _model(run: Run, parameters: int, half: bool) -> str:
+def _model(run: Run, half: bool) -> str:
     model, language = run.config.model, run.language
     plug_in = "" if model.enrich == "none" else f" with {model.enrich}"
     return (
-        f"{model.name}{plug_in}, {parameters:,} parameters in float{16 if half else 32}, "
+        f"{model.name}{plug_in}, {run.parameters:,} parameters in float{16 if half else 32}, "
         f"{len(language.vocabulary):,} words, {len(language.concepts):,} concepts"
     )
 
@@ -85,8 +84,9 @@ def _data(config: DataConfig, workdir: Path) -> str:
 def _training(run: Run, stage: str) -> str:
     config = run.config
     start = f"from {Path(config.model.start_from).name}, " if config.model.start_from else ""
-    scst = f", then of {config.scst.epochs} of SCST" if stage == "scst" else ""
-    return f"{start}the best on validation of {config.xe.epochs} epochs of XE{scst}"
+    done = CAPTION_STAGES[: CAPTION_STAGES.index(stage) + 1]
+    epochs = (f"{getattr(config, name).epochs} epochs of {STAGE_TITLES[name]}" for name in done)
+    return f"{start}the best on validation of {', then of '.join(epochs)}"
 
 
 def _extractor(run: Run) -> str:

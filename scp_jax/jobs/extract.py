@@ -1,78 +1,28 @@
-"""A config's data: its annotations, and the features of its pictures."""
+"""Fills a config's feature store, from pictures or from imported regions."""
 
-import dataclasses
+import hashlib
 import logging
-import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from scp_jax.config import BUNDLED, IMPORTED, Config, DataConfig
-from scp_jax.data.annotations.columns import Columns
-from scp_jax.data.annotations.read import annotation_paths, read_annotations
+import numpy as np
+
+from scp_jax.config import IMPORTED, Config
+from scp_jax.data.annotations.read import annotation_paths
 from scp_jax.data.dataset import Dataset
+from scp_jax.data.pictures import Picture
 from scp_jax.data.regions.importer import import_regions, peek_spec, region_files
-from scp_jax.data.scenes import MIN_SCENES, draw_scenes
-from scp_jax.data.store import MANIFEST, FeatureSpec, FeatureStore
-from scp_jax.runtime import hosts, hub
+from scp_jax.data.store import MANIFEST, SHARD_PICTURES, Entry, FeatureSpec, FeatureStore, Record
+from scp_jax.runtime import hosts, stopping
 from scp_jax.runtime.errors import UserError
-from scp_jax.runtime.gcs import is_remote, location
-from scp_jax.runtime.machine import CACHE
+from scp_jax.runtime.gcs import location
+from scp_jax.runtime.prefetching import chunks, prefetch
+from scp_jax.runtime.progress import progress_bar
 from scp_jax.runtime.shards import WHOLE, Shard
-from scp_jax.vision.extraction import check_skipped, extract
 from scp_jax.vision.extractors import Extractor
 
 log = logging.getLogger(__name__)
-
-
-def absolute_annotations(annotations: str) -> str:
-    return ",".join(os.path.abspath(path) for path in annotation_paths(annotations))
-
-
-def with_absolute_paths(config: Config) -> Config:
-    """The config as a run folder keeps it, so that it holds from any working directory."""
-
-    def absolute(path: str) -> str:
-        return path if "://" in path else path and os.path.abspath(os.path.expanduser(path))
-
-    for key in ("annotations", "images", "regions", "detections", "label_names"):
-        if "://" in getattr(config.data, key):
-            raise UserError(
-                f"data.{key} must be on this machine: copy {getattr(config.data, key)} here, or "
-                "mount it. Only data.features and --workdir may be on gs://."
-            )
-    data = dataclasses.replace(
-        config.data,
-        annotations=absolute_annotations(config.data.annotations),
-        images=absolute(config.data.images),
-        features=absolute(config.data.features),
-        regions=absolute_annotations(config.data.regions),
-        detections=absolute(config.data.detections),
-        label_names=absolute(config.data.label_names),
-    )
-    detector = dataclasses.replace(config.detector, copy_from=absolute(config.detector.copy_from))
-    extractor = config.extractor
-    if os.path.exists(weights := absolute(extractor.weights)):
-        extractor = dataclasses.replace(extractor, weights=weights)
-    model = config.model
-    if model.start_from != BUNDLED and not hub.is_name(model.start_from):
-        model = dataclasses.replace(model, start_from=absolute(model.start_from))
-    return dataclasses.replace(
-        config, data=data, extractor=extractor, model=model, detector=detector
-    )
-
-
-def load_dataset(config: DataConfig, workdir: Path) -> Dataset:
-    if config.annotations:
-        images = Path(config.images).expanduser() if config.images else None
-        columns = Columns(config.image_column, config.caption_column, config.split_column)
-        dataset = read_annotations(annotation_paths(config.annotations), images, columns)
-        return dataset.checked().with_validation()
-    if config.images or not config.scenes:
-        raise UserError("data.annotations is not set. Add --config.data.annotations=PATH.")
-    if config.scenes < MIN_SCENES:
-        raise UserError(f"data.scenes must be at least {MIN_SCENES}, to fill three splits.")
-    scenes = scenes_folder(config, workdir)
-    draw_scenes(scenes, config.scenes)
-    return read_annotations([scenes], scenes / "images")
 
 
 def feature_spec(config: Config, workdir: Path) -> FeatureSpec:
@@ -90,17 +40,17 @@ def prepare_features(
     The hosts divide the work. With a `shard`, only that part of the data is done, and given.
     """
     count, limit = len(dataset.examples), config.data.max_skipped
-    folder, share = _store_folder(config, workdir), shard or hosts.shard()
+    folder, own = _store_folder(config, workdir), shard or hosts.shard()
 
     def fill() -> dict[str, str]:
         if config.extractor.name == IMPORTED:
             store = FeatureStore.open_or_create(folder, feature_spec(config, workdir))
-            return import_regions(_region_files(config, workdir), dataset.examples, store, share)
+            return import_regions(_region_files(config, workdir), dataset.examples, store, own)
         extractor = Extractor(config.extractor, config.precision)
         store = FeatureStore.open_or_create(folder, extractor.spec)
-        return extract(dataset.pictures(), extractor, store, limit, share)
+        return extract(dataset.pictures(), extractor, store, limit, own)
 
-    skipped = {name: reason for own in hosts.gather(fill) for name, reason in own.items()}
+    skipped = {name: reason for part in hosts.gather(fill) for name, reason in part.items()}
     if config.extractor.name == IMPORTED:
         check_skipped(skipped, count, limit, "Give data.regions every file of this data set.")
     check_skipped(skipped, count, limit)
@@ -122,10 +72,6 @@ def prepare_features(
     return hosts.together(reopen), dataset.with_examples(usable)
 
 
-def scenes_folder(config: DataConfig, workdir: Path) -> Path:
-    return CACHE / f"scenes-{config.scenes}" if is_remote(workdir) else workdir / "scenes"
-
-
 def _store_folder(config: Config, workdir: Path) -> Path:
     return location(config.data.features) if config.data.features else workdir / "features"
 
@@ -136,3 +82,102 @@ def _region_files(config: Config, workdir: Path) -> list[Path]:
     if not any(map(Path.exists, paths)) and (_store_folder(config, workdir) / MANIFEST).exists():
         return []
     return region_files(paths)
+
+
+class Loaded(NamedTuple):
+    fingerprint: str
+    stamp: str
+    pixels: np.ndarray
+
+
+def load(picture: Picture, extractor: Extractor) -> Loaded | UserError:
+    try:
+        stamp, data = picture.stamp(), picture.read()
+        return Loaded(
+            _fingerprint(data), stamp or "", extractor.preprocessing.pixels(data, picture)
+        )
+    except UserError as error:
+        return error.with_traceback(None)
+
+
+def extract(
+    pictures: Mapping[str, Picture],
+    extractor: Extractor,
+    store: FeatureStore,
+    max_skipped: float,
+    shard: Shard = WHOLE,
+) -> dict[str, str]:
+    """Extracts the pictures of `shard` that the store lacks, or that changed.
+
+    Gives the reason for each that is missing or broken, and stops if there are too many.
+    """
+    skipped: dict[str, str] = {}
+
+    def skip(errors: Mapping[str, object]) -> None:
+        skipped.update({name: str(error) for name, error in errors.items()})
+        check_skipped(skipped, len(pictures), max_skipped)
+
+    own = [name for name in pictures if shard.has(name)]
+    store.verify(name for name in own if name in store.entries)
+    names = [name for name in own if not _is_current(store.entries.get(name), pictures[name])]
+    skip({n: load(pictures[n], extractor) for n in names if pictures[n].stamp() is None})
+    names = [name for name in names if name not in skipped]
+    if not names:
+        return skipped
+    # Whatever is left to do, one program makes all features, so that they round alike.
+    batch_size = min(extractor.batch_size, len(pictures))
+
+    # The next batches are decoded on all cores while the tower works on this one.
+    loaded = prefetch(lambda name: load(pictures[name], extractor), names, ahead=2 * batch_size)
+    records: list[Record] = []
+    with progress_bar("extract", len(own), "picture", len(own) - len(names)) as bar:
+        try:
+            for pairs in map(zip, chunks(names, batch_size), chunks(loaded, batch_size)):
+                batch = dict(pairs)
+                good = {name: item for name, item in batch.items() if isinstance(item, Loaded)}
+                skip({name: item for name, item in batch.items() if name not in good})
+                if good:
+                    features = extractor([item.pixels for item in good.values()], batch_size)
+                    for (name, item), regions in zip(good.items(), features, strict=True):
+                        records.append(Record(name, item.fingerprint, item.stamp, regions))
+                bar.update(len(batch))
+                if len(records) >= SHARD_PICTURES:
+                    full, records = records, []
+                    store.add_shard(full)
+                stopping.check()
+        finally:
+            # An error or a stop does not cost the pictures before it.
+            if records:
+                store.add_shard(records)
+    return skipped
+
+
+def check_skipped(
+    skipped: Mapping[str, str],
+    pictures: int,
+    max_skipped: float,
+    fix: str = "Check the pictures' folder; `scp-jax inspect` with --images lists them all.",
+) -> None:
+    if len(skipped) > max_skipped * pictures or len(skipped) == pictures > 0:
+        reasons = "".join(f"\n  {reason}" for reason in list(skipped.values())[:5])
+        raise UserError(
+            f"At least {len(skipped):,} of {pictures:,} pictures are missing or broken, "
+            f"and data.max_skipped allows {max_skipped:.0%}. {fix}{reasons}"
+        )
+
+
+def _is_current(entry: Entry | None, picture: Picture) -> bool:
+    stopping.check()
+    if entry is None:
+        return False
+    # A store is enough for training: its pictures need not be on this machine.
+    if picture.stamp() in (None, entry.stamp):
+        return True
+    try:
+        return entry.fingerprint == _fingerprint(picture.read())
+    except UserError:
+        return False
+
+
+def _fingerprint(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

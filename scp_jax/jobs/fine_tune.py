@@ -7,16 +7,12 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from scp_jax.config import IMPORTED, Config, TextConfig
+from scp_jax.config import IMPORTED, Config
 from scp_jax.models.build import Params
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage.description import Run
 from scp_jax.storage.run_folder import RunFolder
 from scp_jax.storage.saved_model import open_model
-from scp_jax.text.corpus import Corpus
-from scp_jax.text.language import Language
-from scp_jax.text.lexicon import build_lexicon
-from scp_jax.text.vocabulary import MAX_SIZE
 
 log = logging.getLogger(__name__)
 
@@ -43,24 +39,6 @@ def find_start(config: Config, workdir: Path | None = None) -> tuple[Config, Run
         ),
         text=dataclasses.replace(config.text, max_words=longest),
     ), start
-
-
-def extended(known: Language, new: Language, corpus: Corpus, config: TextConfig) -> Language:
-    """What is new comes last, so that everything known keeps its id."""
-    vocabulary = tuple(dict.fromkeys(known.vocabulary + new.vocabulary))
-    if len(vocabulary) > MAX_SIZE:
-        raise UserError(f"The model would have over {MAX_SIZE:,} words. Raise text.min_count.")
-    concepts = tuple(dict.fromkeys(known.concepts + new.concepts))
-    pairs = build_lexicon(
-        corpus, concepts, config.pmi_distance, config.pmi_min_count, config.pmi_threshold
-    )
-    joined = {frozenset(pair[:2]) for pair in known.lexicon}
-    lexicon = known.lexicon + tuple(pair for pair in pairs if frozenset(pair[:2]) not in joined)
-    return Language(vocabulary, concepts, lexicon, known.objects)
-
-
-def start_params(name: str, shapes: Params) -> Params:
-    return grown(open_model(name).params(), shapes)
 
 
 def grown(params: Params, shapes: Params) -> Params:

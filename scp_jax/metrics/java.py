@@ -6,6 +6,7 @@ Its own wrappers write into site-packages, start downloads, and can wait for eve
 import contextlib
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -13,12 +14,16 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pycocoevalcap.tokenizer.ptbtokenizer import PUNCTUATIONS, STANFORD_CORENLP_3_4_1_JAR
+
 from scp_jax.runtime.errors import UserError
 
 # METEOR reads and writes numbers in the locale's format.
 _NEUTRAL = ("-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8")
 _OVERRIDES = ("_JAVA_OPTIONS", "JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS")
 _INSTALL_JAVA = "Install it, such as with `apt install default-jre-headless`."
+# A tag that never closes would run on into the next caption.
+_OPEN_TAG = re.compile(r"<(?![^<>\"']*>)")
 
 
 class ScorerError(UserError):
@@ -81,3 +86,16 @@ def java(arguments: Sequence[object], seconds: float) -> Iterator["subprocess.Po
             process.kill()
             with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
                 process.communicate(timeout=1)
+
+
+def stanford_tokenize(texts: Sequence[str], seconds: float) -> list[str]:
+    jar = shipped(f"tokenizer/{STANFORD_CORENLP_3_4_1_JAR}")
+    program = ("-cp", jar, "edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase")
+    lines = [_OPEN_TAG.sub("< ", one_line(text)) for text in texts]
+    with java(program, seconds) as process:
+        # The last line shows that none before it was lost or split.
+        *tokenized, last = process.communicate("\n".join([*lines, "END"]))[0].rstrip().split("\n")
+        if last != "end" or len(tokenized) != len(texts):
+            raise ValueError(f"{len(texts)} captions came back as {len(tokenized)} lines")
+    dropped = set(PUNCTUATIONS)
+    return [" ".join(w for w in line.rstrip().split(" ") if w not in dropped) for line in tokenized]

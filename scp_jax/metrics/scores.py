@@ -9,10 +9,9 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from scp_jax.metrics.java import ScorerError
+from scp_jax.metrics.java import ScorerError, stanford_tokenize
 from scp_jax.metrics.meteor import meteor
 from scp_jax.metrics.spice import spice
-from scp_jax.metrics.stanford import stanford_tokenize
 from scp_jax.text.tokenizer import spaced_tokens
 
 log = logging.getLogger(__name__)

@@ -27,7 +27,7 @@ from scp_jax.models.recurrent.plain import LstmA3, LstmA4, LstmA5, Nic
 from scp_jax.models.recurrent.up_down import UpDown
 from scp_jax.models.scp import Scp
 from scp_jax.models.transformer import Transformer
-from scp_jax.ops.matmul import product_type
+from scp_jax.ops import compute_dtype
 from scp_jax.runtime.errors import choose
 from scp_jax.text.language import Language
 from scp_jax.text.lexicon import relation_table
@@ -37,13 +37,13 @@ Builder = Callable[[Config, Language], CaptionModel]
 
 
 def _blocks(config: Config) -> Blocks:
-    model, dtype = config.model, product_type(config.precision)
+    model, dtype = config.model, compute_dtype(config.precision)
     pre_norm = model.norm == "pre"
     return Blocks(model.width, model.heads, model.feed_forward, model.dropout, pre_norm, dtype)
 
 
 def _plug_in(config: Config) -> PlugIn | None:
-    model, dtype = config.model, product_type(config.precision)
+    model, dtype = config.model, compute_dtype(config.precision)
     distilling = Distilling(model.distilled_concepts, dtype)
     association = Association(model.aspects, model.aspect_concepts, dtype)
     return {
@@ -59,7 +59,7 @@ def _detector(config: Config, language: Language) -> ConceptDetector:
     # A phrase has no embedding of its own, and takes its last word's.
     words = np.array([ids[concept.split(" ")[-1]] for concept in language.concepts], np.int32)
     top = min(config.model.detected_concepts, len(words))
-    return ConceptDetector(words, top, product_type(config.precision))
+    return ConceptDetector(words, top, compute_dtype(config.precision))
 
 
 def _encoder(config: Config, language: Language, reads_concepts: bool = False) -> VisualEncoder:
@@ -130,23 +130,16 @@ def build_model(config: Config, language: Language) -> CaptionModel:
     return choose(MODELS, config.model.name, "model.name")(config, language)
 
 
-def _initialiser(model: CaptionModel, spec: FeatureSpec) -> Callable[[jax.Array], Params]:
+def _initialiser(model: CaptionModel, spec: FeatureSpec) -> Callable[[jax.Array], Any]:
     pictures = blank_pictures(1, spec, int(model.reads_objects))
     captions = Captions(*[np.zeros((1, 1), np.int32)] * 4)
-    return lambda key: dict(model.init(key, pictures, captions)["params"])
+    return lambda key: model.init(key, pictures, captions)
 
 
 def initial_params(model: CaptionModel, spec: FeatureSpec, seed: int) -> Params:
-    return dict(jax.jit(_initialiser(model, spec))(jax.random.key(seed)))
+    return dict(jax.jit(_initialiser(model, spec))(jax.random.key(seed))["params"])
 
 
-def param_shapes(model: CaptionModel, spec: FeatureSpec) -> Params:
+def variable_shapes(model: CaptionModel, spec: FeatureSpec) -> dict[str, Any]:
+    """What `model.init` gives, with shapes in place of arrays."""
     return dict(jax.eval_shape(lambda: _initialiser(model, spec)(jax.random.key(0))))
-
-
-def with_detector(params: Params, detector: Params) -> Params:
-    return params | {"encoder": params["encoder"] | {"detector": detector}}
-
-
-def detector_of(params: Params) -> Params:
-    return dict(params["encoder"]["detector"])

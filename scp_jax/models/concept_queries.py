@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from scp_jax.models.interface import Memory, Noise
-from scp_jax.models.layers import AttentionSublayer, Blocks, Dense, FeedForward, FinalNorm
+from scp_jax.models.layers import AttentionSublayer, Blocks, FeedForward, FinalNorm
+from scp_jax.ops import Dense
 
 # Nearly every concept is absent from any one picture, so the classifier starts out saying so.
 _INITIAL_LOGIT = -2.0

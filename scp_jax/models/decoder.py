@@ -4,17 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from scp_jax.data.batch import Captions
 from scp_jax.models.dropout import Dropout
 from scp_jax.models.interface import Noise
-from scp_jax.models.layers import Attention, Blocks, Dense, FeedForward, FinalNorm, Residual
-from scp_jax.ops.attention import KeyValues
-from scp_jax.ops.kernels import calls
-from scp_jax.ops.matmul import TURNED, is_packed, product, transposed_copy, turned_product
+from scp_jax.models.layers import Attention, Blocks, FeedForward, FinalNorm, Residual
+from scp_jax.ops import Dense, KeyValues, log_softmax, tied_product
 
 _SPREAD = 0.3  # Of the embeddings, at the start.
 
@@ -106,8 +103,9 @@ class Decoder(nn.Module):
         if self.tied:
             # Stored at the scale of an output layer, and read at that of the positions.
             small = blocks.width**-0.5
-            self.scorer = self.param("words", nn.initializers.normal(small), shape)
-            self.words = self.scorer * (_SPREAD / small)
+            self.words = self.param("words", nn.initializers.normal(small), shape) * (
+                _SPREAD / small
+            )
             self.prior = self.param("prior", nn.initializers.zeros, shape[:1])
         else:
             self.words = self.param("words", initial, shape)
@@ -147,28 +145,13 @@ class Decoder(nn.Module):
             x, new, _ = layer(x, ancestry, contexts, past=old, slot=slot)
             past.append(new)
         following = DecoderCache(cache.contexts, past, ancestry, cache.position + 1)
-        return self._predict(x, searching=True), following
+        return self._predict(x), following
 
     def _embed(self, words: Array, positions: Array) -> Float[Array, "batch n width"]:
         return jnp.asarray(self.words)[words] + jnp.asarray(self.positions)[positions]
 
-    def _predict(
-        self, x: Float[Array, "batch n width"], searching: bool = False
-    ) -> Float[Array, "batch n vocabulary"]:
+    def _predict(self, x: Float[Array, "batch n width"]) -> Float[Array, "batch n vocabulary"]:
         x = self.final(x)
-        logits = self._tied_logits(x, searching) if self.tied else self.logits(x)
-        if is_packed(self if self.tied else self.logits):
-            return calls.log_softmax(logits)
-        return jax.nn.log_softmax(logits)
-
-    def _tied_logits(
-        self, x: Float[Array, "batch n width"], searching: bool
-    ) -> Float[Array, "batch n vocabulary"]:
-        rows, dtype = x.reshape(-1, x.shape[-1]), self.blocks.dtype
-        if self.has_variable("params", TURNED):
-            rows = turned_product(rows, self.get_variable("params", TURNED))
-        elif searching:  # No gradient is needed, and the matrix is turned as it is.
-            rows = turned_product(rows, jnp.asarray(self.scorer, dtype))
-        else:
-            rows = product(rows, transposed_copy(self.scorer), dtype)
-        return rows.reshape(*x.shape[:-1], -1) + self.prior
+        if self.tied:
+            return log_softmax(tied_product(self, "words", x, self.blocks.dtype) + self.prior, self)
+        return log_softmax(self.logits(x), self.logits)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from scp_jax.data.batch import Pictures
 from scp_jax.models.interface import ConceptEdits, Detected
-from scp_jax.models.layers import Dense
+from scp_jax.ops import Dense
 
 # Even over a hundred regions, a concept starts out unlikely.
 _INITIAL_LOGIT = -6.6

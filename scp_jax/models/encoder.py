@@ -9,14 +9,8 @@ from scp_jax.models.detector import ConceptDetector
 from scp_jax.models.dropout import Dropout, RegionDropout
 from scp_jax.models.enrich import PlugIn
 from scp_jax.models.interface import ConceptEdits, Memory, Noise
-from scp_jax.models.layers import (
-    AttentionSublayer,
-    Blocks,
-    Dense,
-    FeedForward,
-    FinalNorm,
-    layer_norm,
-)
+from scp_jax.models.layers import AttentionSublayer, Blocks, FeedForward, FinalNorm, layer_norm
+from scp_jax.ops import Dense
 
 
 class Projection(nn.Module):

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
-from scp_jax.models.layers import Dense, layer_norm
-from scp_jax.ops.attention import masked_softmax
+from scp_jax.models.layers import layer_norm
+from scp_jax.ops import Dense, masked_softmax
 
 
 def highest(scores: Float[Array, "*batch m"], count: int) -> Bool[Array, "*batch m"]:

@@ -7,8 +7,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from scp_jax.data.batch import Pictures
-from scp_jax.models.layers import Dense, layer_norm
-from scp_jax.ops.attention import masked_softmax
+from scp_jax.models.layers import layer_norm
+from scp_jax.ops import Dense, masked_softmax
 from scp_jax.text.lexicon import LEFT, NO_EDGE, RIGHT, SELF
 
 Names = Int[Array, "batch nodes"]

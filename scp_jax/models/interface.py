@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import flax.linen as nn
-from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from scp_jax.data.batch import Array as HostArray
@@ -58,11 +57,6 @@ class Scored(NamedTuple):
 
 class CaptionModel(nn.Module):
     """Call these through `model.apply({"params": params}, ..., method=NAME)`."""
-
-    @property
-    def product_type(self) -> DTypeLike:
-        """The type in which the dense layers multiply."""
-        raise NotImplementedError
 
     @property
     def detector(self) -> nn.Module | None:

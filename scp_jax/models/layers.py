@@ -4,14 +4,12 @@ from dataclasses import dataclass
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax.nn.initializers import Initializer
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from scp_jax.models.dropout import Dropout
 from scp_jax.models.interface import Noise
-from scp_jax.ops.attention import KeyValues, KeyValuesByHead, PlainKeyValues
-from scp_jax.ops.matmul import TURNED, is_packed, product, turned_product
+from scp_jax.ops import Dense, KeyValues, key_values
 
 
 @dataclass(frozen=True)
@@ -24,32 +22,6 @@ class Blocks:
     dropout: float = 0.0
     pre_norm: bool = False
     dtype: DTypeLike = jnp.float32
-
-
-class Dense(nn.Module):
-    features: int
-    dtype: DTypeLike | None = None  # By default the kernel's.
-    initial_bias: ArrayLike = 0.0
-    biased: bool = True
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch features"]:
-        shape, rows = (x.shape[-1], self.features), x.reshape(-1, x.shape[-1])
-        if self.has_variable("params", TURNED):
-            rows = turned_product(rows, self.get_variable("params", TURNED))
-        else:
-            kernel = self._weights("kernel", nn.initializers.xavier_uniform(), shape)
-            rows = product(rows, kernel, kernel.dtype if self.dtype is None else self.dtype)
-        if self.biased:
-            rows += self._weights("bias", nn.initializers.constant(self.initial_bias), shape[1:])
-        return rows.reshape(*x.shape[:-1], self.features)
-
-    @nn.nowrap
-    def _weights(self, name: str, initial: Initializer, shape: tuple[int, ...]) -> Array:
-        # `param` would trace the initialiser at every use, which is a fifth of tracing a model.
-        if self.has_variable("params", name):
-            return self.get_variable("params", name)
-        return self.param(name, initial, shape)
 
 
 def layer_norm(name: str | None = None) -> nn.LayerNorm:
@@ -67,10 +39,7 @@ class Attention(nn.Module):
         self.value, self.output = Dense(width, dtype), Dense(width, dtype)
 
     def key_values(self, source: Float[Array, "batch n width"]) -> KeyValues:
-        keys, values, heads = self.key(source), self.value(source), self.blocks.heads
-        if is_packed(self.key):
-            return PlainKeyValues(keys, values)
-        return KeyValuesByHead.split(keys, values, heads)
+        return key_values(self.key(source), self.value(source), self.blocks.heads, self.key)
 
     def __call__(
         self,
@@ -117,8 +86,8 @@ class AttentionSublayer(nn.Module):
         residual = Residual(self.blocks, name="residual")
         attention = Attention(self.blocks, name="attention")
         entered = residual.enter(x)
-        key_values = attention.key_values(entered if source is None else source)
-        update, _ = attention(entered, key_values, None if mask is None else mask[:, None])
+        cached = attention.key_values(entered if source is None else source)
+        update, _ = attention(entered, cached, None if mask is None else mask[:, None])
         return residual.leave(x, update, noise)
 
 

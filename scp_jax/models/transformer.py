@@ -1,7 +1,6 @@
 """The plain Transformer captioner: the SCP paper's baseline."""
 
 import flax.linen as nn
-from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from scp_jax.data.batch import Captions, Pictures
@@ -13,10 +12,6 @@ from scp_jax.models.interface import CaptionModel, ConceptEdits, Memory, Noise, 
 class Transformer(CaptionModel):
     encoder: VisualEncoder
     decoder: Decoder
-
-    @property
-    def product_type(self) -> DTypeLike:
-        return self.decoder.blocks.dtype
 
     @property
     def detector(self) -> nn.Module | None:

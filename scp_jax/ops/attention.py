@@ -1,14 +1,16 @@
-"""What attention reads, in the layout that suits the kernels that read it."""
+"""Multi-head attention, over keys and values that can be cached."""
 
 from typing import NamedTuple, Self
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from scp_jax.ops.kernels.calls import attend
+from scp_jax.ops.kernels import calls
+from scp_jax.ops.prepared import is_packed
+from scp_jax.ops.softmax import masked_softmax
 
-_MASKED = -1e9
 # For more queries that all see the same keys, XLA's matrix products are faster than our kernel.
 _FEW_QUERIES = 64
 
@@ -18,15 +20,8 @@ Mask = Bool[Array, "batch #queries n"] | None
 Read = tuple[Float[Array, "batch queries width"], Float[Array, "batch heads queries n"]]
 
 
-def masked_softmax(
-    scores: Float[Array, "*batch n"], mask: Bool[Array, "*#batch n"] | None
-) -> Float[Array, "*batch n"]:
-    scores = scores.astype(jnp.float32)
-    return jax.nn.softmax(scores if mask is None else jnp.where(mask, scores, _MASKED))
-
-
 class KeyValuesByHead(NamedTuple):
-    """As XLA's products read them, so that a search turns nothing."""
+    """The layout for XLA's products, in which a search need not transpose them."""
 
     keys: Float[Array, "batch heads depth n"]
     values: Float[Array, "batch heads n depth"]
@@ -53,7 +48,7 @@ class KeyValuesByHead(NamedTuple):
 
 
 class PlainKeyValues(NamedTuple):
-    """As their dense layers wrote them, which is how our own kernel reads them."""
+    """The layout for the C++ kernel: as the dense layers wrote them."""
 
     keys: Float[Array, "batch n width"]
     values: Float[Array, "batch n width"]
@@ -70,11 +65,23 @@ class PlainKeyValues(NamedTuple):
 
     def read(self, queries: Queries, mask: Mask, heads: int) -> Read:
         if queries.shape[1] > _FEW_QUERIES and (mask is None or mask.shape[1] == 1):
-            return KeyValuesByHead.split(*self, heads).read(queries, mask, heads)
-        return attend(queries, self.keys, self.values, mask, heads)
+            return attend(queries, *self, mask, heads)
+        return calls.attend(queries, self.keys, self.values, mask, heads)
 
 
 KeyValues = KeyValuesByHead | PlainKeyValues
+
+
+def key_values(keys: Array, values: Array, heads: int, layer: nn.Module) -> KeyValues:
+    """A cache for attention to read. `layer` is the one whose product gave the keys."""
+    if is_packed(layer):
+        return PlainKeyValues(keys, values)
+    return KeyValuesByHead.split(keys, values, heads)
+
+
+def attend(queries: Queries, keys: Array, values: Array, mask: Mask, heads: int) -> Read:
+    """Attention without a cache."""
+    return KeyValuesByHead.split(keys, values, heads).read(queries, mask, heads)
 
 
 def _by_head(x: Float[Array, "batch n width"], heads: int) -> Float[Array, "batch heads n depth"]:

@@ -1,51 +1,117 @@
-"""Weights that are only read, as in a search, in the form that is read fastest."""
+"""Dense layers and matrix products: they multiply in a chosen type and add up in float32."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
 
+import flax.linen as nn
 import jax
-from flax.traverse_util import flatten_dict, unflatten_dict
-from jax.typing import DTypeLike
-from jaxtyping import Array
+import jax.numpy as jnp
+from jax.nn.initializers import Initializer
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Float
 
 from scp_jax.ops.kernels import calls
-from scp_jax.ops.matmul import TURNED
+from scp_jax.ops.prepared import PREPARED, Matrix, declare
+from scp_jax.runtime.machine import cpu_features
+
+_dot = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
 
 
-def round_kernels(params: Any, dtype: DTypeLike) -> Any:
-    """`params` with the matrix of every dense layer in `dtype`."""
-    leaves = flatten_dict(params).items()
-    return unflatten_dict({p: x.astype(dtype) if _is_dense(p, x) else x for p, x in leaves})
+def compute_dtype(precision: str) -> DTypeLike:
+    """The type that the config's `precision` means here: bfloat16 wherever that is faster."""
+    if precision == "auto":
+        fast = jax.default_backend() != "cpu" or "avx512_bf16" in cpu_features()
+        return jnp.bfloat16 if fast else jnp.float32
+    return jnp.dtype(precision)
 
 
-def turn_kernels(params: Any, dtype: DTypeLike, on_host: bool = False) -> Any:
-    """`params` with each matrix packed for our own kernels, or else transposed for XLA's."""
-    packing, leaves = on_host and calls.can_multiply(dtype), flatten_dict(params)
-
-    def turn(matrix: Array) -> Array | calls.Packed:
-        return calls.pack(matrix, dtype) if packing else matrix.T.astype(dtype)
-
-    for path, leaf in list(leaves.items()):
-        if _is_dense(path, leaf):
-            leaves[*path[:-1], TURNED] = turn(leaves.pop(path))
-        elif path[-1] == "prior":  # Of a decoder that scores the words with their embeddings.
-            leaves[*path[:-1], TURNED] = turn(leaves[*path[:-1], "words"].T)
-    return unflatten_dict(leaves)
+def transposed_product(
+    x: Float[Array, "rows inputs"], matrix: Float[Array, "outputs inputs"] | calls.Packed
+) -> Float[Array, "rows outputs"]:
+    """`x` times a matrix that is stored transposed, or packed."""
+    if isinstance(matrix, calls.Packed):
+        return calls.packed_product(x, matrix)
+    # Given `matrix.T`, a CPU would multiply in float32.
+    return jnp.inner(x.astype(matrix.dtype), matrix, preferred_element_type=jnp.float32)
 
 
-def runs_on_own_kernels(dtype: DTypeLike) -> bool:
-    return jax.default_backend() == "cpu" and calls.can_multiply(dtype)
+def product(
+    x: Float[Array, "rows inputs"], kernel: Float[Array, "inputs outputs"], dtype: DTypeLike
+) -> Float[Array, "rows outputs"]:
+    """Multiplies in `dtype` and adds up in float32, in the backward pass too."""
+    return _product(x.astype(jnp.float32), kernel, dtype)
 
 
-def with_packed_kernels(search: Callable[[Any], Any], params: Any, dtype: DTypeLike) -> Any:
-    """`search(params)`, for weights that change at every step. Only packing is then worth it."""
-    if not runs_on_own_kernels(dtype):
-        return search(params)
-    # `plan` compiles for a TPU on a machine that has none.
-    return jax.lax.platform_dependent(
-        params, cpu=lambda own: search(turn_kernels(own, dtype, on_host=True)), default=search
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _product(x: Array, kernel: Array, dtype: DTypeLike) -> Array:
+    return _forward(x, kernel, dtype)[0]
+
+
+def _forward(x: Array, kernel: Array, dtype: DTypeLike) -> tuple[Array, tuple[Array, Array]]:
+    rounded = x.astype(dtype), kernel.astype(dtype)
+    return _dot(*rounded), rounded
+
+
+def _backward(dtype: DTypeLike, kept: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    # Left alone, autodiff would multiply float32 by bfloat16, which no hardware does quickly.
+    x, kernel = kept
+    cotangent = cotangent.astype(dtype)
+    kernel_gradient = jax.lax.platform_dependent(
+        x, cotangent, cpu=_kernel_gradient_on_cpu, default=lambda a, b: _dot(a.T, b)
     )
+    return transposed_product(cotangent, kernel), kernel_gradient
 
 
-def _is_dense(path: tuple[str, ...], leaf: Array) -> bool:
-    return path[-1] == "kernel" and leaf.ndim == 2
+def _kernel_gradient_on_cpu(x: Array, cotangent: Array) -> Array:
+    """XLA's fast product takes no transposed left side, so make a real copy."""
+    # In float32 the copy pays only if the cotangent is the wider.
+    copy = x.dtype != jnp.float32 or x.shape[1] < cotangent.shape[1]
+    return _dot(transposed_copy(x) if copy else x.T, cotangent)
+
+
+def transposed_copy(x: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
+    """Keeps the compiler from folding the transposition into a product."""
+    return jax.lax.optimization_barrier(x.T.reshape(-1)).reshape(x.shape[::-1])
+
+
+_product.defvjp(_forward, _backward)
+
+
+class Dense(nn.Module):
+    features: int
+    dtype: DTypeLike | None = None  # By default the kernel's.
+    initial_bias: ArrayLike = 0.0
+    biased: bool = True
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch features"]:
+        shape, rows = (x.shape[-1], self.features), x.reshape(-1, x.shape[-1])
+        if self.has_variable("params", PREPARED):
+            rows = transposed_product(rows, self.get_variable("params", PREPARED))
+        else:
+            kernel = self._weights("kernel", nn.initializers.xavier_uniform(), shape)
+            dtype = kernel.dtype if self.dtype is None else self.dtype
+            declare(self, "kernel", Matrix(dtype))
+            rows = product(rows, kernel, dtype)
+        if self.biased:
+            rows += self._weights("bias", nn.initializers.constant(self.initial_bias), shape[1:])
+        return rows.reshape(*x.shape[:-1], self.features)
+
+    @nn.nowrap
+    def _weights(self, name: str, initial: Initializer, shape: tuple[int, ...]) -> Array:
+        # `param` would trace the initialiser at every use, which is a fifth of tracing a model.
+        if self.has_variable("params", name):
+            return self.get_variable("params", name)
+        return self.param(name, initial, shape)
+
+
+def tied_product(
+    layer: nn.Module, name: str, x: Float[Array, "*batch width"], dtype: DTypeLike
+) -> Float[Array, "*batch words"]:
+    """The products of `x` with each row of the embedding table that `layer` holds as `name`."""
+    rows = x.reshape(-1, x.shape[-1])
+    if layer.has_variable("params", PREPARED):
+        rows = transposed_product(rows, layer.get_variable("params", PREPARED))
+    else:
+        declare(layer, name, Matrix(dtype, tied=True))
+        rows = product(rows, transposed_copy(layer.get_variable("params", name)), dtype)
+    return rows.reshape(*x.shape[:-1], -1)

@@ -9,11 +9,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from scp_jax.config import flatten
+from scp_jax.config import CAPTION_STAGES, flatten
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.pictures import PictureFile
 from scp_jax.inference.prediction import Prediction
 from scp_jax.inference.trained import TrainedModel
+from scp_jax.jobs.evaluate import explain
 from scp_jax.metrics.significance import picture_statistics, scores_of
 from scp_jax.report import curves
 from scp_jax.report.cards import Card, make_card
@@ -42,7 +43,7 @@ def write_captions_page(
     cards = [
         Card(str(file), problem=str(result))
         if isinstance(result, UserError)
-        else make_card(str(file), PictureFile(file), result, model.features)
+        else make_card(str(file), PictureFile(file), result, model.run.features)
         for file, result in results
     ]
     _write(target, title="Captions", galleries={f"By {model.name}": cards})
@@ -51,11 +52,11 @@ def write_captions_page(
 def write_run_page(target: Path, workdir: Path, stage: str | None = None) -> None:
     """A run that is still training gets its curves, and the stage that it last scored."""
     config, results = RunFolder(workdir).read().config, Results(workdir)
-    scores = {name: own for name in ("xe", "scst") if (own := results.scores(name))}
-    stage, galleries, note = stage or next(reversed(scores), "xe"), {}, ""
+    scores = {name: own for name in CAPTION_STAGES if (own := results.scores(name))}
+    stage, galleries, note = stage or next(reversed(scores), CAPTION_STAGES[0]), {}, ""
     if stage in scores:
         split = "test" if "test" in scores[stage] else "val"
-        model = TrainedModel.load(str(workdir), stage, attention=True)
+        model = TrainedModel(str(workdir), stage, attention=True)
         try:
             galleries = _galleries(model, split, results.captions(stage, split))
             note = f"Pictures of the {split} split, captioned after {stage.upper()}."
@@ -108,10 +109,11 @@ def _galleries(
 
 
 def _cards(model: TrainedModel, shown: Dataset) -> dict[str, Card]:
-    evaluation, pictures = model.explain(shown), shown.pictures()
+    evaluation, pictures = explain(model, shown), shown.pictures()
     return {
         e.name: dataclasses.replace(
-            make_card(e.name, pictures[e.name], prediction, model.features), references=e.captions
+            make_card(e.name, pictures[e.name], prediction, model.run.features),
+            references=e.captions,
         )
         for e, prediction in zip(evaluation.examples, evaluation.predictions, strict=True)
     }

@@ -54,7 +54,7 @@ class Devices:
         return len(self._all)
 
     @property
-    def on_host(self) -> bool:
+    def on_cpu(self) -> bool:
         return self._local[0].platform == "cpu"
 
     def rows(self, pictures: int, parts: int = 1) -> int:

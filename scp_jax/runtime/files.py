@@ -1,6 +1,7 @@
 """Reading and writing files: writes are atomic, and failures name the file."""
 
 import contextlib
+import hashlib
 import io
 import json
 import os
@@ -51,6 +52,11 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
     write_text(path, json.dumps(value, indent=indent, ensure_ascii=False) + "\n")
+
+
+def digest(value: object) -> str:
+    """The SHA-256 of a value's `repr`."""
+    return hashlib.sha256(ascii(value).encode()).hexdigest()
 
 
 def check_size(what: object, size: int, limit: int, fix: str) -> None:

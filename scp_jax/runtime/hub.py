@@ -28,10 +28,6 @@ def download_files(name: str, files: Sequence[str]) -> Path:
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(files)))
 
 
-def reason(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
-
-
 @contextlib.contextmanager
 def _bars() -> Iterator[None]:
     from huggingface_hub import utils

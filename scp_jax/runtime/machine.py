@@ -1,12 +1,10 @@
 """What this machine's processor offers, how its memory is handed out, and its cache folder."""
 
-import contextlib
 import ctypes
 import functools
 import gc
 import os
 import platform
-from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
@@ -43,24 +41,8 @@ def collect_garbage_rarely() -> None:
     gc.set_threshold(50_000)
 
 
-@contextlib.contextmanager
-def paused_collector() -> Iterator[None]:
-    """While millions of objects are made to stay, looking among them for garbage is wasted."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 @functools.cache
 def cpu_features() -> frozenset[str]:
     """The words in which Linux describes the processor, its instruction sets among them."""
     description = Path("/proc/cpuinfo")
     return frozenset(description.read_text("latin-1").split() if description.exists() else ())
-
-
-def cpu_has_bfloat16() -> bool:
-    return "avx512_bf16" in cpu_features()

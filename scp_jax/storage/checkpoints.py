@@ -1,6 +1,7 @@
 """A stage's checkpoints, in Orbax's format: the newest two, and the best on validation."""
 
 import dataclasses
+import importlib
 import logging
 import re
 import sys
@@ -12,7 +13,7 @@ import jax
 import numpy as np
 
 from scp_jax.runtime import gcs
-from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.errors import UserError, first_line
 from scp_jax.storage import checksummed
 
 log = logging.getLogger(__name__)
@@ -39,15 +40,12 @@ class Checkpoints:
     """A sealed folder for each checkpoint, named by its step. One process writes them."""
 
     def __init__(self, folder: Path) -> None:
-        _orbax()  # Now, and not on the thread that writes in the background.
+        importlib.import_module("orbax.checkpoint")  # Now, and not on the thread that writes.
         self.folder = folder
-
-    def any(self) -> bool:
-        return bool(self._folders())
 
     def saved(self) -> list[Progress]:
         """The oldest first."""
-        return sorted(map(self._progress, self._folders()), key=lambda s: (s.step, s.epoch))
+        return sorted(map(self._progress, self.folders()), key=lambda s: (s.step, s.epoch))
 
     def latest(self) -> Progress | None:
         return next(reversed(self.saved()), None)
@@ -66,7 +64,7 @@ class Checkpoints:
                     # Orbax needs only that this exists, and would name the scratch folder in it.
                     (draft / item / "commit_success.txt").write_bytes(b"")
         except Exception as error:  # Orbax passes on whatever its storage layer raises.
-            reason = "the disk is full" if "No space left" in str(error) else _first_line(error)
+            reason = "the disk is full" if "No space left" in str(error) else first_line(error)
             raise UserError(
                 f"Could not write the checkpoint {target}: {reason}. The earlier ones are kept. "
                 "Make room or mend that, and run the same command again."
@@ -82,7 +80,7 @@ class Checkpoints:
 
     def set_aside_damaged(self) -> None:
         checksummed.remove_unfinished(self.folder)
-        for folder in self._folders():
+        for folder in self.folders():
             try:
                 with checksummed.reading(folder):
                     pass
@@ -107,7 +105,7 @@ class Checkpoints:
             )
         return dict(_restore(self.folder / best.name, "params", like))
 
-    def _folders(self) -> list[Path]:
+    def folders(self) -> list[Path]:
         return [path for path in checksummed.folders_in(self.folder) if _NAME.fullmatch(path.name)]
 
     def _progress(self, folder: Path) -> Progress:
@@ -136,15 +134,10 @@ def _unless_late_write(unraisable: Any) -> None:
         sys.__unraisablehook__(unraisable)
 
 
-def _orbax() -> Any:
-    import orbax.checkpoint  # It is slow to import, and an exported model does without it.
-
-    return orbax.checkpoint
-
-
 def _checkpointer() -> Any:
-    # Every host has the whole state, so Orbax need not wait for the others.
-    ocp, host = _orbax(), jax.process_index()
+    import orbax.checkpoint as ocp  # It is slow to import, and an exported model does without it.
+
+    host = jax.process_index()  # Every host has the whole state, so none waits for another.
     alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
@@ -156,14 +149,10 @@ def _restore(folder: Path, item: str, like: Any) -> Any:
         with checksummed.reading(folder, item) as local, _checkpointer() as checkpointer:
             tree = checkpointer.restore(local / item, target)
     except (checksummed.DamageError, ValueError, KeyError) as error:
-        raise _damaged(folder, _first_line(error)) from None
+        raise _damaged(folder, first_line(error)) from None
     if jax.tree.map(np.shape, tree) != jax.tree.map(np.shape, target):
         raise _damaged(folder, "its arrays have another model's shapes")
     return tree
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0][:200]
 
 
 def _damaged(folder: Path, reason: str) -> UserError:

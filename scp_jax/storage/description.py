@@ -1,12 +1,18 @@
 """The JSON files that describe a model, in a run folder and in an exported one."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from flax.traverse_util import flatten_dict
+
+from scp_jax import ops
 from scp_jax.config import Config, resolve
 from scp_jax.data.store import FeatureSpec
+from scp_jax.models.build import Params, build_model, variable_shapes
+from scp_jax.models.interface import CaptionModel
 from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError
 from scp_jax.text.language import Language
@@ -18,11 +24,31 @@ PARTS = ("config", "vocabulary", "concepts", "lexicon")
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """What a run was set up with."""
+    """A run's settings, words and kind of features, and the model that follows from them."""
 
     config: Config
     language: Language
     features: FeatureSpec
+
+    @functools.cached_property
+    def model(self) -> CaptionModel:
+        return build_model(self.config, self.language)
+
+    @property
+    def shapes(self) -> Params:
+        return dict(self._variables["params"])
+
+    @property
+    def parameters(self) -> int:
+        return sum(leaf.size for leaf in flatten_dict(self.shapes).values())
+
+    @property
+    def matrices(self) -> ops.Matrices:
+        return dict(flatten_dict(self._variables.get(ops.MATRICES, {})))
+
+    @functools.cached_property
+    def _variables(self) -> dict[str, Any]:
+        return variable_shapes(self.model, self.features)
 
 
 def read_description(folder: Path, header: Mapping[str, Any], fix: str) -> Run:

@@ -8,19 +8,16 @@ from pathlib import Path
 
 import filelock
 
-from scp_jax.config import flatten
+from scp_jax.config import CAPTION_STAGES, STAGE_TITLES, flatten
 from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.gcs import is_remote
 from scp_jax.storage.checkpoints import Checkpoints
 from scp_jax.storage.description import Run, read_description, write_description
-from scp_jax.text.language import Language
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-STAGE_NAMES = ("detector", "xe", "scst")
-_TITLES = {"detector": "the concept detector", "xe": "XE", "scst": "SCST"}
 _MODEL_KEYS = ("seed", "model.", "text.", "extractor.name", "extractor.grid", "extractor.pooled")
 _RESTORE = "Restore it from a copy, or train again in a new folder."
 
@@ -33,11 +30,12 @@ class RunFolder:
         return Checkpoints(self.path / "checkpoints" / stage)
 
     def begun_stages(self) -> list[str]:
-        return [stage for stage in STAGE_NAMES if self.checkpoints(stage).any()]
+        return [stage for stage in STAGE_TITLES if self.checkpoints(stage).folders()]
 
     def last_stage(self) -> str:
         """The last that has trained the captioner for a whole epoch, or else the first."""
-        return "scst" if self.checkpoints("scst").best() else "xe"
+        trained = [stage for stage in CAPTION_STAGES if self.checkpoints(stage).best()]
+        return trained[-1] if trained else CAPTION_STAGES[0]
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -80,7 +78,7 @@ class RunFolder:
         conflicts = [change for key, change in changes.items() if key.startswith(_MODEL_KEYS)]
         if not conflicts and stored.features != run.features:
             conflicts = [f"its extractor's {stored.features.differences(run.features)}"]
-        if not conflicts and _words(stored.language) != _words(run.language):
+        if not conflicts and set(stored.language.vocabulary) != set(run.language.vocabulary):
             conflicts = ["it was trained on captions with another vocabulary"]
         if conflicts:
             raise UserError(
@@ -88,16 +86,12 @@ class RunFolder:
             )
         # Accumulation changes how a batch is computed, and not what comes of it.
         settled = {key: c for key, c in changes.items() if not key.endswith(".accumulate")}
-        for earlier, later in itertools.combinations(STAGE_NAMES, 2):
+        for earlier, later in itertools.combinations(STAGE_TITLES, 2):
             late = [change for key, change in settled.items() if key.startswith(f"{earlier}.")]
             if late and later in begun:
                 raise UserError(
-                    f"{self.path} has gone on from {_TITLES[earlier]} to {_TITLES[later]}, but "
-                    f"{late[0]}. {way_out}"
+                    f"{self.path} has gone on from {STAGE_TITLES[earlier]} to "
+                    f"{STAGE_TITLES[later]}, but {late[0]}. {way_out}"
                 )
         for change in changes.values():
             log.warning("%s. This holds for the work that is still to do.", change)
-
-
-def _words(language: Language) -> set[str]:
-    return set(language.vocabulary)

@@ -8,7 +8,7 @@ from scp_jax.text.concepts import build_concepts, build_phrases
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.lexicon import Pair, build_lexicon
 from scp_jax.text.objects import ObjectClass
-from scp_jax.text.vocabulary import build_vocabulary
+from scp_jax.text.vocabulary import MAX_SIZE, build_vocabulary
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,9 @@ class Language:
     objects: tuple[ObjectClass, ...] = ()  # Only for a model that reads detections.
 
 
-def build_language(corpus: Corpus, config: TextConfig) -> Language:
+def build_language(corpus: Corpus, config: TextConfig, known: Language | None = None) -> Language:
+    """With a `known` language, as in fine-tuning, what is new comes last, so that ids stay."""
+    known = known or Language((), (), ())
     vocabulary = build_vocabulary(corpus, config.min_count)
     concepts = build_concepts(vocabulary, config.concepts)
     if not concepts:
@@ -29,7 +31,13 @@ def build_language(corpus: Corpus, config: TextConfig) -> Language:
         )
     if config.phrases:
         concepts += build_phrases(corpus, vocabulary, config.phrases, config.min_count)
-    lexicon = build_lexicon(
+    vocabulary = tuple(dict.fromkeys(known.vocabulary + vocabulary))
+    if len(vocabulary) > MAX_SIZE:
+        raise UserError(f"The model would have over {MAX_SIZE:,} words. Raise text.min_count.")
+    concepts = tuple(dict.fromkeys(known.concepts + concepts))
+    pairs = build_lexicon(
         corpus, concepts, config.pmi_distance, config.pmi_min_count, config.pmi_threshold
     )
-    return Language(vocabulary, concepts, lexicon)
+    joined = {frozenset(pair[:2]) for pair in known.lexicon}
+    lexicon = known.lexicon + tuple(pair for pair in pairs if frozenset(pair[:2]) not in joined)
+    return Language(vocabulary, concepts, lexicon, known.objects)

@@ -17,14 +17,14 @@ from scp_jax.runtime.devices import Devices
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.progress import progress_bar
 from scp_jax.storage.checkpoints import Progress
-from scp_jax.training.on_device import DeviceFeatures
+from scp_jax.training.on_device import copy_to_devices
 from scp_jax.training.recorder import Recorder
-from scp_jax.training.stages import Stage
+from scp_jax.training.stage import Stage, Validation
 from scp_jax.training.update import Shared, TrainState, initial_state, learning_rate, make_step
 
 log = logging.getLogger(__name__)
 
-# Several hosts meet this often, to agree whether to save or to stop.
+# Several hosts wait for each other this often, to agree whether to save or to stop.
 _SYNC_STEPS = 10
 
 
@@ -32,22 +32,22 @@ _SYNC_STEPS = 10
 class Trainer:
     stage: Stage
     loader: Loader
-    resident: DeviceFeatures | None
-    devices: Devices
-    validate: Callable[[Params], dict[str, float] | None]  # None if the output is not finite.
+    validation: Validation
     recorder: Recorder
-    seed: int
-    log_every: int
+    devices: Devices
 
     def __post_init__(self) -> None:
-        stage = self.stage
+        stage, self._config = self.stage, self.stage.run.config
+        self._features = hosts.together(
+            lambda: copy_to_devices(self.loader, self.devices, self._config.data.on_device)
+        )
         self._update = self.devices.compile_update(make_step(stage.objective, stage.config))
         self._constants = self.devices.replicate(stage.constants)
         self._steps = -(-len(self.loader) // stage.config.batch_size)
 
-    def train(self, params: Params) -> None:
-        """Trains to the last epoch, from the latest checkpoint or else from `params`."""
-        start = hosts.together(lambda: self._resume(initial_state(params)))
+    def train(self, shapes: Params, first_params: Callable[[], Params]) -> None:
+        """Trains to the last epoch, from the latest checkpoint or else from `first_params()`."""
+        start = hosts.together(lambda: self._resume(shapes, first_params))
         with self.recorder.continued_from(start):
             try:
                 while self._epoch <= self.stage.config.epochs:
@@ -57,7 +57,7 @@ class Trainer:
                 self._save_midway()
                 raise
 
-    def _resume(self, state: TrainState) -> Progress:
+    def _resume(self, shapes: Params, first_params: Callable[[], Params]) -> Progress:
         checkpoints = self.recorder.checkpoints
         at = checkpoints.latest() or Progress()
         self._epoch, self._step = at.epoch + 1, at.step
@@ -66,14 +66,16 @@ class Trainer:
         if at.step:
             more = f" and {self._done} of {self._steps} steps" if self._done else ""
             log.info("Resuming %s after epoch %d%s.", self.stage.name, at.epoch, more)
-            state = TrainState(*checkpoints.restore(at, state.params, state.moments))
+            state = TrainState(*checkpoints.restore(at, *jax.eval_shape(initial_state, shapes)))
+        else:
+            state = initial_state(first_params())
         self._state = self.devices.replicate(state)
         return at
 
     def _train_epoch(self) -> None:
         name, config, host = self.stage.name, self.stage.config, hosts.shard()
         rows = self.devices.rows(config.batch_size, config.accumulate)
-        seed = (self.seed, zlib.crc32(name.encode()), self._epoch)
+        seed = (self._config.seed, zlib.crc32(name.encode()), self._epoch)
         batches = self.loader.epoch(
             self.stage.text,
             config.batch_size,
@@ -81,14 +83,14 @@ class Trainer:
             seed,
             start=self._done,
             own=host.of(rows),
-            by_number=self.resident is not None,
+            by_number=self._features is not None,
         )
         self._pictures, self._timed_from = 0, time.perf_counter()
         title = f"{name} {self._epoch}/{config.epochs}"
         with progress_bar(title, self._steps, "step", self._done) as bar:
             for batch, pictures in batches:
                 self._step, self._done = self._step + 1, self._done + 1
-                shared = Shared(self._rate(), self._constants, self.resident)
+                shared = Shared(self._rate(), self._constants, self._features)
                 self._state, metrics = self._update(self._state, shared, batch)
                 # Waiting for the step before keeps the device busy and the queue short.
                 jax.block_until_ready(self._unlogged[-1:])
@@ -96,7 +98,7 @@ class Trainer:
                 self._pictures += pictures
                 bar.update()
                 # The epoch's last line waits for the validation.
-                if self._step % self.log_every == 0 and self._done < self._steps:
+                if self._step % self._config.log_every == 0 and self._done < self._steps:
                     line = self._line()
                     self._log(line)
                     bar.set_postfix({k: line[k] for k in ("loss", "reward") if k in line}, False)
@@ -105,7 +107,7 @@ class Trainer:
 
     def _finish_epoch(self) -> None:
         line = self._line()
-        if (measured := self.validate(self._state.params)) is None:
+        if (measured := self.stage.validate(self._state.params, self.validation)) is None:
             raise self._diverged("the model's output", self._step + 1)
         self._log(line | {f"val/{key}": value for key, value in measured.items()})
         # Without a validation score every epoch ties, and the latest counts as the best.

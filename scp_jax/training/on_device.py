@@ -12,7 +12,7 @@ from scp_jax.data.batch import Objects, Pictures
 from scp_jax.data.loader import Loader
 from scp_jax.runtime import hosts, stopping
 from scp_jax.runtime.devices import Devices
-from scp_jax.runtime.prefetch import chunks, prefetch
+from scp_jax.runtime.prefetching import chunks, prefetch
 from scp_jax.runtime.progress import progress_bar
 
 # The rest of a device's memory is left to the model and its step.
@@ -32,7 +32,7 @@ class DeviceFeatures(NamedTuple):
         return Pictures(features, mask, jax.tree.map(lambda rows: rows[numbers], self.objects))
 
 
-def resident(loader: Loader, devices: Devices, on_device: str) -> DeviceFeatures | None:
+def copy_to_devices(loader: Loader, devices: Devices, on_device: str) -> DeviceFeatures | None:
     """Copies the features a few at a time, so that the host never holds them all."""
 
     def read(numbers: list[int]) -> tuple[DeviceFeatures, int]:

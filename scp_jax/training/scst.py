@@ -1,5 +1,6 @@
 """Self-critical training (Rennie et al., 2017): search, reward and loss in one function."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -10,14 +11,17 @@ from scp_jax.config import ScstConfig
 from scp_jax.data.batch import Batch, Captions
 from scp_jax.decoding.beam import beam_search
 from scp_jax.decoding.sampling import sample
-from scp_jax.inference.policy import Policy
+from scp_jax.decoding.search import allowed_words
+from scp_jax.inference.policy import Policy, as_captions
 from scp_jax.models.build import Params
-from scp_jax.models.interface import CaptionModel, Memory
-from scp_jax.ops.dense import with_packed_kernels
-from scp_jax.text.vocabulary import PAD, START
-from scp_jax.training.losses import policy_log_probabilities
+from scp_jax.models.interface import Memory
+from scp_jax.ops import with_prepared
+from scp_jax.text.corpus import Corpus
+from scp_jax.text.vocabulary import PAD
+from scp_jax.training.references import ReferenceBatches
 from scp_jax.training.reward import IdfTable, cider_d
-from scp_jax.training.update import Objective, Terms
+from scp_jax.training.stage import Stage
+from scp_jax.training.update import Terms
 
 
 class Candidates(NamedTuple):
@@ -26,57 +30,62 @@ class Candidates(NamedTuple):
     advantages: Float[Array, "batch captions"]
 
 
-def as_captions(words: Int[Array, "batch captions length"]) -> Captions:
-    """Lays each picture's candidates end to end in one row."""
-    inputs = jnp.roll(words, 1, axis=-1).at[..., 0].set(START)
-    _, segments, positions = jnp.indices(words.shape)
-    return Captions(*(x.reshape(len(words), -1) for x in (inputs, words, segments, positions)))
-
-
 def mean_of_others(rewards: Float[Array, "batch captions"]) -> Float[Array, "batch captions"]:
     return (rewards.sum(axis=1, keepdims=True) - rewards) / (rewards.shape[1] - 1)
 
 
-def scst_objective(
-    model: CaptionModel, config: ScstConfig, max_length: int, length_penalty: float
-) -> Objective:
+def policy_log_probabilities(
+    log_probabilities: Float[Array, "batch length vocabulary"], captions: Captions, max_length: int
+) -> Float[Array, "batch length"]:
+    """Each token's log-probability under the masks that the search had. Zero on padding."""
+    allowed = allowed_words(captions.positions, log_probabilities.shape[-1], max_length)
+    normaliser = jax.nn.logsumexp(log_probabilities, axis=-1, where=allowed)
+    chosen = jnp.take_along_axis(log_probabilities, captions.targets[..., None], axis=-1)[..., 0]
+    return jnp.where(captions.targets != PAD, chosen - normaliser, 0)
+
+
+class ScstStage(Stage):
     """The policy that is differentiated is the one that searched.
 
     Both read one memory, so dropout may shape that. The decoder has none.
     """
 
-    def draw(params: Params, memory: Memory, table: IdfTable, batch: Batch) -> Candidates:
-        policy = Policy(model, params)
-        search = policy.search(memory, config.samples, max_length)
+    name = "scst"
+    config: ScstConfig
+
+    def set_up(self, corpus: Corpus) -> None:
+        self.text = batches = ReferenceBatches(corpus, self.run.language.vocabulary)
+        self.constants, self._max_length = batches.table, self.run.config.text.max_words + 1
+
+    def objective(
+        self, params: Params, table: IdfTable, batch: Batch, drawn: Candidates | None = None
+    ) -> Terms:
+        policy = Policy(self.run.model, params)
+        memory = policy.encode(batch.pictures, batch.keys[:, 0])
+        if drawn is None:
+            fixed, seen = jax.lax.stop_gradient((params, memory))
+            draw = functools.partial(self._draw, seen, table, batch)
+            drawn = with_prepared(draw, fixed, self.run.matrices)
+        words, rewards, advantages = drawn
+        captions = as_captions(words)
+        scored = policy.score(memory, captions, batch.concepts)
+        chances = policy_log_probabilities(scored.log_probabilities, captions, self._max_length)
+        loss = -advantages * chances.reshape(words.shape).sum(axis=-1)
+        tokens = (words != PAD).sum(axis=(1, 2))
+        statistics = {"reward": 100 * rewards.mean(axis=1), "words": tokens / words.shape[1] - 1}
+        return Terms(loss.sum(axis=1), tokens, scored.losses, statistics, drawn)
+
+    def _draw(self, memory: Memory, table: IdfTable, batch: Batch, params: Params) -> Candidates:
+        config, policy = self.config, Policy(self.run.model, params)
+        search = policy.search(memory, config.samples, self._max_length)
         if config.candidates == "beam":
-            words = beam_search(search, config.samples, length_penalty).words
+            words = beam_search(search, config.samples, self.run.config.decode.length_penalty).words
         else:
             words = sample(search, jax.random.wrap_key_data(batch.keys, impl="threefry2x32")).words
         rewards = cider_d(words, batch.text, table)
         if config.baseline == "greedy":
-            greedy = beam_search(policy.search(memory, 1, max_length)).words
+            greedy = beam_search(policy.search(memory, 1, self._max_length)).words
             baseline = cider_d(greedy, batch.text, table)
         else:
             baseline = mean_of_others(rewards)
         return Candidates(words, rewards, rewards - baseline)
-
-    def objective(
-        params: Params, table: IdfTable, batch: Batch, drawn: Candidates | None = None
-    ) -> Terms:
-        policy = Policy(model, params)
-        memory = policy.encode(batch.pictures, batch.keys[:, 0])
-        if drawn is None:
-            fixed, seen = jax.lax.stop_gradient((params, memory))
-            drawn = with_packed_kernels(
-                lambda weights: draw(weights, seen, table, batch), fixed, model.product_type
-            )
-        words, rewards, advantages = drawn
-        captions = as_captions(words)
-        scored = policy.score(memory, captions, batch.concepts)
-        chances = policy_log_probabilities(scored.log_probabilities, captions, max_length)
-        loss = -advantages * chances.reshape(words.shape).sum(axis=-1)
-        tokens = (words != PAD).sum(axis=(1, 2))
-        statistics = {"reward": 100 * rewards.mean(axis=1), "words": tokens / config.samples - 1}
-        return Terms(loss.sum(axis=1), tokens, scored.losses, statistics, drawn)
-
-    return objective

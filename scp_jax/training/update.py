@@ -28,7 +28,7 @@ class Shared(NamedTuple):
 
     learning_rate: float
     constants: Any = None
-    resident: DeviceFeatures | None = None
+    features: DeviceFeatures | None = None
 
 
 class Terms(NamedTuple):
@@ -67,8 +67,8 @@ def make_step(
         state: TrainState, shared: Shared, batch: Batch, total: Total
     ) -> tuple[TrainState, Metrics]:
         def terms_of(params: Params, part: Batch, drawn: Any = None) -> Terms:
-            if shared.resident is not None:
-                part = part._replace(pictures=shared.resident.take(part.pictures))
+            if shared.features is not None:
+                part = part._replace(pictures=shared.features.take(part.pictures))
             return objective(params, shared.constants, part, drawn)
 
         differentiate = _at_once if config.accumulate == 1 else _in_parts

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from jax.typing import DTypeLike
 
 from scp_jax.config import ExtractorConfig
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.files import read_json
-from scp_jax.vision.preprocessing import Preprocessing
 from scp_jax.vision.resnet import ClipResNet
-from scp_jax.vision.tower import Tower, applying, only_size
-from scp_jax.vision.vit import ACTIVATIONS, ClipTransformer, convert_vit
+from scp_jax.vision.tower import Preprocessing, Tower, applying, only_size
+from scp_jax.vision.vit import ACTIVATIONS, ClipTransformer, convert_vit, for_inference
 from scp_jax.vision.weights import Checkpoint, find_checkpoint, flax_leaf, renamed
 
 log = logging.getLogger(__name__)
@@ -81,12 +81,16 @@ def clip_vit_tower(config: ExtractorConfig) -> Tower:
 def _tower(
     checkpoint: Checkpoint, network: Any, size: int, side: int, channels: int, convert: Any
 ) -> Tower:
+    def load(dtype: DTypeLike) -> Any:
+        weights = checkpoint.load(network, size, _NOT_THE_GRID, convert)
+        return for_inference(weights, dtype) if isinstance(network, ClipTransformer) else weights
+
     return Tower(
         preprocessing=Preprocessing(size, crop=True, mean=_MEAN, deviation=_DEVIATION),
         side=side,
         channels=channels,
         apply=applying(network),
-        load_weights=lambda: checkpoint.load(network, size, _NOT_THE_GRID, convert),
+        load_weights=load,
         weights=checkpoint.label,
         revision=checkpoint.digest(),
     )

@@ -13,14 +13,12 @@ from jaxtyping import Array, Float, Float16, UInt8
 from scp_jax.config import IMPORTED, ExtractorConfig
 from scp_jax.data.regions.importer import region_spec
 from scp_jax.data.store import FeatureSpec
-from scp_jax.ops.dense import round_kernels
-from scp_jax.ops.matmul import product_type
+from scp_jax.ops import compute_dtype
 from scp_jax.runtime.errors import UserError, choose
 from scp_jax.vision.clip import RESNET_CHANNELS, clip_resnet101_tower, clip_vit_tower
-from scp_jax.vision.preprocessing import Preprocessing
 from scp_jax.vision.siglip import siglip_tower
-from scp_jax.vision.tower import Tower, only_size
-from scp_jax.vision.vit import pack_blocks, patches
+from scp_jax.vision.tower import Preprocessing, Tower, only_size
+from scp_jax.vision.vit import patches
 
 _PIXEL_PATCH = 16
 
@@ -74,7 +72,7 @@ class Extractor:
         self._tower = tower = choose(TOWERS, name, "extractor.name")(config)
         if grid > tower.side:
             raise UserError(f"extractor.grid is {grid}, but {name} gives at most {tower.side}.")
-        self._dtype = product_type(precision)
+        self._dtype = compute_dtype(precision)
         self.preprocessing, self.batch_size = tower.preprocessing, config.batch_size
         self.spec = FeatureSpec(
             extractor=name,
@@ -86,7 +84,7 @@ class Extractor:
             regions=grid * grid + config.pooled_vector,
             channels=tower.channels,
         )
-        self._compiled = jax.jit(lambda *inputs: self._features(*inputs).astype(jnp.float16))
+        self._compiled = jax.jit(lambda *inputs: self.features(*inputs).astype(jnp.float16))
 
     def __call__(
         self, pictures: Sequence[UInt8[np.ndarray, "size size 3"]], pad_to: int
@@ -94,7 +92,7 @@ class Extractor:
         """Extracts one batch. Batches that are padded to one size share one compilation."""
         batch = np.zeros((pad_to, *pictures[0].shape), np.uint8)
         batch[: len(pictures)] = pictures
-        features = np.asarray(self._compiled(self._weights, batch))[: len(pictures)]
+        features = np.asarray(self._compiled(self.weights, batch))[: len(pictures)]
         if not np.isfinite(features).all():
             raise UserError(
                 f"{self.spec.weights} gives features that are not finite in float16. "
@@ -102,15 +100,11 @@ class Extractor:
             )
         return features
 
-    def unrounded(self, pictures: UInt8[np.ndarray, "batch size size 3"]) -> np.ndarray:
-        """The features in float32, to compare with another implementation."""
-        return np.asarray(jax.jit(self._features)(self._weights, pictures))
-
     @functools.cached_property
-    def _weights(self) -> Any:
-        return round_kernels(pack_blocks(self._tower.load_weights(), self._dtype), self._dtype)
+    def weights(self) -> Any:
+        return self._tower.load_weights(self._dtype)
 
-    def _features(self, weights: Any, pictures: Array) -> Float[Array, "batch regions channels"]:
+    def features(self, weights: Any, pictures: Array) -> Float[Array, "batch regions channels"]:
         mean, deviation = np.array([self.preprocessing.mean, self.preprocessing.deviation], "f4")
         # Unless told otherwise, an accelerator rounds the inputs of float32 products too.
         with jax.default_matmul_precision("highest" if self._dtype == jnp.float32 else "default"):

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from jax.typing import DTypeLike
+
 from scp_jax.config import ExtractorConfig
-from scp_jax.vision.preprocessing import Preprocessing
-from scp_jax.vision.tower import Tower, applying, only_size
-from scp_jax.vision.vit import SiglipTransformer, convert_vit
+from scp_jax.vision.tower import Preprocessing, Tower, applying, only_size
+from scp_jax.vision.vit import SiglipTransformer, convert_vit, for_inference
 from scp_jax.vision.weights import find_checkpoint
 
 REPOSITORY = "google/siglip-base-patch16-224"
@@ -20,9 +21,9 @@ def siglip_tower(config: ExtractorConfig) -> Tower:
     size = only_size(config, 224)
     own = find_checkpoint(config.weights) if config.weights not in ("", REPOSITORY) else None
 
-    def load() -> Any:
+    def load(dtype: DTypeLike) -> Any:
         checkpoint = own or find_checkpoint(REPOSITORY, REVISION)
-        return checkpoint.load(_NETWORK, size, _TEXT_SIDE, convert_vit)
+        return for_inference(checkpoint.load(_NETWORK, size, _TEXT_SIDE, convert_vit), dtype)
 
     identity = (own.label, own.digest()) if own else (REPOSITORY, REVISION)
     side = size // _NETWORK.patch

@@ -7,11 +7,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import flatten_dict
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from scp_jax.models.layers import Dense
-from scp_jax.ops.dense import runs_on_own_kernels, turn_kernels
+from scp_jax.ops import Dense, Matrix, attend, prepare
 from scp_jax.vision.weights import flax_leaf, renamed, split_projections
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -35,13 +35,23 @@ def convert_vit(key: str, value: np.ndarray) -> Iterator[tuple[str, np.ndarray]]
             yield name, part.reshape(-1, part.shape[-1]) if part.ndim == 4 else part
 
 
-def pack_blocks(weights: dict[str, Any], dtype: DTypeLike) -> dict[str, Any]:
-    """`weights` with those of the Transformer's blocks packed, where our own kernels can run."""
-    blocks = [name for name in weights if name.startswith(_BLOCK)]
-    if not (blocks and runs_on_own_kernels(dtype)):
-        return weights
-    pack = jax.jit(lambda block: turn_kernels(block, dtype, on_host=True))
-    return weights | {name: pack(weights[name]) for name in blocks}
+def for_inference(weights: dict[str, Any], dtype: DTypeLike) -> dict[str, Any]:
+    """`weights` with the matrices in `dtype`, and those of the blocks prepared."""
+
+    def round_matrix(path: Any, leaf: Array) -> Array:
+        return leaf.astype(dtype) if path and path[-1].key == "kernel" else leaf
+
+    @jax.jit
+    def prepare_block(block: Any) -> Any:
+        matrices = {path: Matrix(dtype) for path in flatten_dict(block) if path[-1] == "kernel"}
+        return prepare(block, matrices, jax.default_backend() == "cpu")
+
+    return {
+        name: prepare_block(own)
+        if name.startswith(_BLOCK)
+        else jax.tree.map_with_path(round_matrix, own)
+        for name, own in weights.items()
+    }
 
 
 def patches(
@@ -65,15 +75,9 @@ class _Attention(nn.Module):
         self, x: Float[Array, "batch queries width"], source: Float[Array, "batch keys width"]
     ) -> Float[Array, "batch queries width"]:
         width = x.shape[-1]
-
-        def project(name: str, inputs: Array) -> Array:
-            projected = Dense(width, name=name)(inputs)
-            return projected.reshape(*inputs.shape[:2], self.heads, -1).swapaxes(1, 2)
-
-        query = project("q_proj", x) * (width // self.heads) ** -0.5
-        weights = jax.nn.softmax(jnp.einsum("bhqd,bhkd->bhqk", query, project("k_proj", source)))
-        mixed = jnp.einsum("bhqk,bhkd->bhqd", weights, project("v_proj", source))
-        return Dense(width, name="out_proj")(mixed.swapaxes(1, 2).reshape(x.shape))
+        query = Dense(width, name="q_proj")(x)
+        keys, values = (Dense(width, name=name)(source) for name in ("k_proj", "v_proj"))
+        return Dense(width, name="out_proj")(attend(query, keys, values, None, self.heads)[0])
 
 
 class _Mlp(nn.Module):
@@ -131,7 +135,7 @@ class _VisionTransformer(nn.Module):
         init = jax.jit(lambda key: block.init(key, jnp.zeros(shape))["params"])
         apply = jax.jit(lambda params, x: block.apply({"params": params}, x))
         for layer in range(self.layers):
-            name = f"{_BLOCK}{layer}"  # `param` would refuse packed weights.
+            name = f"{_BLOCK}{layer}"  # `param` would refuse prepared weights.
             x = apply(self.get_variable("params", name) or self.param(name, init), x)
         return x
 

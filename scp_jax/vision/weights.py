@@ -18,7 +18,7 @@ from safetensors import SafetensorError, safe_open
 
 from scp_jax.data.pictures import file_stamp
 from scp_jax.runtime import hub
-from scp_jax.runtime.errors import UserError, some_of
+from scp_jax.runtime.errors import UserError, first_line, some_of
 
 # The weights' file, and the file beside it that describes the network.
 _FILES = {
@@ -127,7 +127,7 @@ def _download(name: str, revision: str | None) -> Path:
             "are on the Hub as safetensors too, such as timm/vit_base_patch32_clip_224.openai."
         )
     raise UserError(
-        f"Could not download {name} ({hub.reason(failures[0])}). Connect to the network; or run "
+        f"Could not download {name} ({first_line(failures[0])}). Connect to the network; or run "
         f"`hf download {name}{f' --revision {revision}' if revision else ''}` elsewhere, and copy "
         "~/.cache/huggingface here; or, to train, give its model.safetensors as extractor.weights."
     )

@@ -14,7 +14,7 @@ def test_shards_divide_the_pictures_and_together_make_the_whole_store(cli, finis
     assert "extract:" not in cli.ok("extract", *TINY, "--workdir", tmp_path).err
     parts, whole = (FeatureStore(run / "features") for run in (tmp_path, finished_run))
     np.testing.assert_array_equal(
-        *(store.read_many(list(whole.entries)) for store in (parts, whole))
+        *([r.features for r in store.read_regions(list(whole.entries))] for store in (parts, whole))
     )
 
 

@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import pytest
 
 from scp_jax.config import Config, ExtractorConfig
-from scp_jax.jobs.plan.operations import count_operations
-from scp_jax.jobs.plan.steps import Planner
+from scp_jax.jobs.plan.steps import Planner, count_operations
 from scp_jax.jobs.plan.targets import Target
 from scp_jax.runtime.devices import Devices
 from scp_jax.storage.run_folder import RunFolder

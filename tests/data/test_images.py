@@ -10,7 +10,7 @@ from PIL import Image
 
 from scp_jax.data.images import decode_picture
 from scp_jax.runtime.errors import UserError
-from scp_jax.vision.preprocessing import Preprocessing
+from scp_jax.vision.tower import Preprocessing
 
 ORANGE = Image.new("RGB", (16, 16), (255, 102, 0))
 

@@ -14,7 +14,7 @@ from scp_jax.data.regions.importer import region_spec
 from scp_jax.data.store import FeatureSpec, Regions
 from scp_jax.runtime.errors import UserError
 from scp_jax.text.objects import build_object_classes
-from scp_jax.vision.preprocessing import Preprocessing
+from scp_jax.vision.tower import Preprocessing
 
 DOG = {"image_id": 7, "category_id": 18, "bbox": [20, 10, 80, 40], "score": 0.6}
 RESULTS = [DOG, DOG | {"category_id": 1, "score": 0.9}, DOG | {"score": 0.4}]

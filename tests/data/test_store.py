@@ -20,8 +20,8 @@ def folder(tmp_path):
 
 def test_a_reopened_store_gives_each_pictures_newest_record(folder):
     store = FeatureStore(folder)
-    assert (store.read("a.jpg") == FEATURES[2]).all()
-    assert (store.read("ü.jpg") == FEATURES[1]).all()
+    assert (store.read_regions(["a.jpg"])[0].features == FEATURES[2]).all()
+    assert (store.read_regions(["ü.jpg"])[0].features == FEATURES[1]).all()
 
 
 def test_a_record_is_a_tf_train_example(folder):
@@ -35,14 +35,14 @@ def test_a_record_is_a_tf_train_example(folder):
 
 def test_a_shard_without_its_index_does_not_count(folder):
     max(folder.glob("*.index.json")).unlink()
-    assert (FeatureStore(folder).read("a.jpg") == FEATURES[0]).all()
+    assert (FeatureStore(folder).read_regions(["a.jpg"])[0].features == FEATURES[0]).all()
 
 
 def test_a_cut_shard_names_the_file_and_the_picture(folder):
     shard = min(folder.glob("*.tfrecord"))
     shard.write_bytes(shard.read_bytes()[:-5])
     with pytest.raises(UserError, match=rf"{shard.name}, byte \d+: the record of ü.jpg is damaged"):
-        FeatureStore(folder).read("ü.jpg")
+        FeatureStore(folder).read_regions(["ü.jpg"])
 
 
 @pytest.mark.parametrize(

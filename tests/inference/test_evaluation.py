@@ -23,9 +23,8 @@ def evaluated(tmp_path_factory):
 
     def run(batch_size, devices):
         decode = dataclasses.replace(t.config.decode, batch_size=batch_size)
-        config = dataclasses.replace(t.config, decode=decode)
         chosen = Devices(jax.devices("cpu")[:devices])
-        predictor = Predictor(t.model, t.language, config, chosen)
+        predictor = Predictor(t.run, chosen, decode)
         return evaluate(predictor, t.params, Inputs(store), EXAMPLES)
 
     return run, run(1, 1)

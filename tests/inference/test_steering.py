@@ -41,7 +41,7 @@ def test_what_cannot_be_obeyed_is_named(wanted, unwanted, message):
 )
 def test_each_pictures_caption_and_concepts_obey_its_own_steering(name, enrich, samples):
     t = tiny({"model.name": name, "model.enrich": enrich, "decode.samples": samples})
-    predictor = SteeredPredictor(t.model, t.language, t.config, Devices(jax.devices()[:1]), True)
+    predictor = SteeredPredictor(t.run, Devices(jax.devices()[:1]), attention=True)
     params, pictures = predictor.prepare(t.params), t.pictures(3)
     wanted = [["water", "dog"], ["bike", "girl"], ["coat", "man"]]
 

@@ -6,8 +6,9 @@ import pytest
 
 from scp_jax.data.packing import pack
 from scp_jax.inference.policy import Policy
-from scp_jax.jobs.fine_tune import extended, grown
-from scp_jax.models.build import MODELS, build_model, param_shapes
+from scp_jax.jobs.fine_tune import grown
+from scp_jax.models.build import MODELS
+from scp_jax.storage.description import Run
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.language import build_language
 from tests.support.cli import TINY, read_json, read_log
@@ -17,9 +18,9 @@ NEW = Corpus.from_captions([["a brown hound sleeps", "the hound naps on a sofa"]
 
 
 def larger(t):
-    language = extended(t.language, build_language(NEW, t.config.text), NEW, t.config.text)
-    model = build_model(t.config, language)
-    return language, model, param_shapes(model, t.spec)
+    language = build_language(NEW, t.config.text, t.language)
+    run = Run(t.config, language, t.spec)
+    return language, run.model, run.shapes
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -5,11 +5,10 @@ import sys
 
 import pytest
 
-from scp_jax.metrics.java import ScorerError, shipped
+from scp_jax.metrics.java import ScorerError, shipped, stanford_tokenize
 from scp_jax.metrics.meteor import meteor
 from scp_jax.metrics.scores import Scoring, score_captions
 from scp_jax.metrics.spice import CORENLP_JARS, CORENLP_VARIABLE, spice
-from scp_jax.metrics.stanford import stanford_tokenize
 
 needs_java = pytest.mark.skipif(shutil.which("java") is None, reason="needs Java")
 

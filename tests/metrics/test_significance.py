@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from scp_jax.metrics.diagnostics import variety
 from scp_jax.metrics.scores import Scoring, score_captions
 from scp_jax.metrics.significance import interval, picture_statistics, resampled_means, scores_of
-from scp_jax.metrics.variety import variety
 from tests.support.tiny import CAPTIONS
 
 CANDIDATES = ["a brown dog runs on grass", "a girl wears a red coat", "a man rides a bike", "a dog"]

@@ -10,12 +10,12 @@ from scp_jax.config import Config
 from scp_jax.data.packing import pack
 from scp_jax.data.store import FeatureSpec
 from scp_jax.decoding.beam import beam_search
-from scp_jax.inference.policy import Policy
-from scp_jax.models.build import MODELS, build_model, param_shapes
+from scp_jax.inference.policy import Policy, as_captions
+from scp_jax.models.build import MODELS
+from scp_jax.storage.description import Run
 from scp_jax.text.language import Language
 from scp_jax.text.vocabulary import PAD, START
-from scp_jax.training.losses import cross_entropy
-from scp_jax.training.scst import as_captions
+from scp_jax.training.xe import cross_entropy
 from tests.support.tiny import CAPTIONS, tiny
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}
@@ -143,5 +143,5 @@ def test_bfloat16_stays_near_float32(t):
 def test_the_papers_model_has_the_size_that_the_docs_state():
     language = Language(tuple(map(str, range(10_200))), tuple(map(str, range(906))), ())
     spec = FeatureSpec("", "", "", "", 7, False, 49, 2048)
-    shapes = param_shapes(build_model(Config(), language), spec)
+    shapes = Run(Config(), language, spec).shapes
     assert round(sum(leaf.size for leaf in jax.tree.leaves(shapes)) / 1e6) == 81

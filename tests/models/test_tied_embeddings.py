@@ -5,9 +5,9 @@ from numpy.testing import assert_allclose
 
 from scp_jax.data.packing import pack
 from scp_jax.inference.policy import Policy
-from scp_jax.ops.matmul import transposed_copy
+from scp_jax.ops.dense import transposed_copy
 from scp_jax.text.vocabulary import START
-from scp_jax.training.losses import cross_entropy
+from scp_jax.training.xe import cross_entropy
 from tests.support.tiny import tiny
 
 SETTINGS = {"model.name": "transformer", "model.decoder_layers": 1, "model.encoder_layers": 0}

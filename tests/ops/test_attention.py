@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from scp_jax.ops.attention import KeyValuesByHead, PlainKeyValues
-from scp_jax.ops.dense import runs_on_own_kernels
+from scp_jax.ops.kernels.check import can_multiply
 
 HEADS = 2
 
 
 @pytest.mark.parametrize(("queries", "masks"), [(3, 1), (70, 1), (70, 70)])
 def test_both_layouts_read_what_was_written_alike(queries, masks):
-    if not runs_on_own_kernels(jnp.float32):
+    if jax.default_backend() != "cpu" or not can_multiply(jnp.float32):
         pytest.skip("needs our own kernels")
     rng = np.random.default_rng(0)
     x, keys, values = (rng.normal(size=(2, n, 8)).astype("f4") for n in (queries, 4, 4))

@@ -1,52 +1,16 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 
-from scp_jax.decoding.beam import beam_search
-from scp_jax.inference.policy import Policy
-from scp_jax.ops.dense import turn_kernels, with_packed_kernels
-from scp_jax.ops.kernels.calls import can_multiply
-from tests.support.tiny import tiny
-
-ONE_LAYER = {f"model.{part}_layers": 1 for part in ("encoder", "concept", "decoder")}
-ON_A_CPU = pytest.mark.skipif(jax.default_backend() != "cpu", reason="our kernels are for a CPU")
+from scp_jax.ops.dense import product
 
 
-@pytest.mark.parametrize("on_host", [False, pytest.param(True, marks=ON_A_CPU)])
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {},
-        {"model.name": "transformer", "model.tied_embeddings": True, "model.norm": "pre"},
-        {"model.name": "up_down"},
-    ],
-    ids=["scp", "tied", "recurrent"],
-)
-def test_turned_and_packed_kernels_find_the_same_captions(settings, on_host):
-    t = tiny(ONE_LAYER | settings)
-    pictures = t.pictures(3)
-    pictures.mask[1, -1] = False
-
-    @jax.jit
-    def search(params):
-        policy = Policy(t.model, params)
-        return beam_search(policy.search(policy.encode(pictures), 3, t.max_length), keep=3)
-
-    plain, turned = search(t.params), search(turn_kernels(t.params, jnp.float32, on_host))
-    assert (plain.words == turned.words).all()
-    np.testing.assert_allclose(turned.log_probabilities, plain.log_probabilities, atol=1e-4)
-
-
-@ON_A_CPU
-@pytest.mark.parametrize("platform", ["cpu", "tpu", "cuda"])
-def test_only_a_program_for_a_cpu_calls_our_own_kernels(platform):
-    t = tiny(ONE_LAYER)
-
-    def encode(params):
-        return Policy(t.model, params).encode(t.pictures(1)).states
-
-    traced = jax.jit(lambda own: with_packed_kernels(encode, own, jnp.float32)).trace(t.params)
-    text = traced.lower(lowering_platforms=(platform,)).as_text()
-    for kernel in ("scp_jax_dense", "scp_jax_attend"):
-        assert (kernel in text) == (platform == "cpu" and can_multiply(jnp.float32))
+def test_a_bfloat16_product_and_its_gradients_equal_numpys():
+    # Small whole numbers are exact in bfloat16.
+    rng = np.random.default_rng(0)
+    x, kernel, cotangent = (rng.integers(-4, 5, s).astype("f4") for s in ((5, 3), (3, 7), (5, 7)))
+    result, backward = jax.vjp(jax.jit(lambda *both: product(*both, jnp.bfloat16)), x, kernel)
+    expected = x @ kernel, cotangent @ kernel.T, x.T @ cotangent
+    for found, wanted in zip((result, *backward(cotangent)), expected, strict=True):
+        assert found.dtype == np.float32
+        assert (found == wanted).all()

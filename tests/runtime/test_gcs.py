@@ -15,7 +15,7 @@ WEIGHTS = {"w": np.arange(300, dtype=np.float32)}
 
 @pytest.fixture
 def objects(tmp_path):
-    with mock.patch.dict(Bucket.objects), mock.patch("scp_jax.jobs.extract.CACHE", tmp_path):
+    with mock.patch.dict(Bucket.objects), mock.patch("scp_jax.data.sources.CACHE", tmp_path):
         yield Bucket.objects
 
 

@@ -37,7 +37,9 @@ def test_a_stored_feature_store_gives_every_pictures_features(run):
     assert len(features.entries) == 20
     for name in features.entries:
         pixels = Image.open(run / "scenes/images" / name).resize((16, 16), Image.BICUBIC)
-        np.testing.assert_allclose(features.read(name)[0], np.ravel(pixels) / 127.5 - 1, atol=1e-3)
+        np.testing.assert_allclose(
+            features.read_regions([name])[0].features[0], np.ravel(pixels) / 127.5 - 1, atol=1e-3
+        )
 
 
 @pytest.mark.parametrize("model", sorted(STORED.iterdir()), ids=lambda path: path.name)

@@ -11,8 +11,9 @@ from scp_jax.config import Config, resolve
 from scp_jax.data.batch import Objects, Pictures
 from scp_jax.data.store import FeatureSpec
 from scp_jax.inference.policy import Policy
-from scp_jax.models.build import build_model, param_shapes
+from scp_jax.models.build import build_model, variable_shapes
 from scp_jax.models.interface import CaptionModel
+from scp_jax.storage.description import Run
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.language import Language, build_language
 from scp_jax.text.objects import build_object_classes
@@ -50,6 +51,10 @@ class Tiny(NamedTuple):
     spec: FeatureSpec
     model: CaptionModel
     params: dict
+
+    @property
+    def run(self):
+        return Run(self.config, self.language, self.spec)
 
     @property
     def policy(self):
@@ -90,7 +95,7 @@ def _tiny(settings):
     pooled = config.extractor.pooled_vector
     spec = FeatureSpec("random", "", "", "", 2, pooled, 4 + pooled, 10)
     model = build_model(config, language)
-    return Tiny(config, language, spec, model, randomised(param_shapes(model, spec)))
+    return Tiny(config, language, spec, model, randomised(variable_shapes(model, spec)["params"]))
 
 
 def randomised(shapes, seed=0):

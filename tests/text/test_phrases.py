@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scp_jax.config import TextConfig
-from scp_jax.metrics.concepts import concept_diagnostics
+from scp_jax.metrics.diagnostics import concept_diagnostics
 from scp_jax.text.concepts import concepts_at
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.language import build_language

@@ -10,13 +10,14 @@ from scp_jax.config import StageConfig
 from scp_jax.data.batch import Batch
 from scp_jax.decoding.beam import beam_search
 from scp_jax.decoding.sampling import sample
+from scp_jax.inference.policy import as_captions
 from scp_jax.models.concept_queries import asymmetric_loss
 from scp_jax.runtime.devices import Devices
 from scp_jax.text.vocabulary import END, PAD
-from scp_jax.training.losses import cross_entropy, policy_log_probabilities
-from scp_jax.training.scst import as_captions
+from scp_jax.training.scst import policy_log_probabilities
 from scp_jax.training.stages import STAGES
 from scp_jax.training.update import Shared, initial_state, learning_rate, make_step
+from scp_jax.training.xe import cross_entropy
 from tests.support import paper
 from tests.support.cider import CiderD
 from tests.support.tiny import CAPTIONS, CORPUS, tiny
@@ -28,7 +29,7 @@ PICTURES = len(CAPTIONS)
 
 def prepare(t, name, rows=PICTURES):
     """A stage, a batch of every picture, and the pictures' order in it."""
-    stage = STAGES[name](t.config, t.model, CORPUS, t.language)
+    stage = STAGES[name](t.run, CORPUS)
     order, text = next(stage.text(PICTURES, rows, np.random.default_rng(0)))
     concepts = np.random.default_rng(0).random((rows, len(t.language.concepts))) < 0.2
     keys = np.arange(2 * rows, dtype=np.uint32).reshape(rows, 2)

@@ -3,6 +3,7 @@
 import io
 import json
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -35,7 +36,8 @@ def ours(name, weights="", grid=7, precision="float32", **settings):
     for photo in photos():
         photo.save(file := io.BytesIO(), "PNG")
         pixels.append(extractor.preprocessing.pixels(file.getvalue(), "photo"))
-    features, preprocessing = extractor.unrounded(np.array(pixels)), extractor.preprocessing
+    features = np.asarray(jax.jit(extractor.features)(extractor.weights, np.array(pixels)))
+    preprocessing = extractor.preprocessing
     normalised = (np.array(pixels) / 255 - preprocessing.mean) / preprocessing.deviation
     return features[:, :-1], features[:, -1], torch.tensor(normalised).float().permute(0, 3, 1, 2)
 

@@ -1,14 +1,13 @@
 """Reads the captions that a system made, and pairs them with their references."""
 
 import logging
-from collections import defaultdict
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from scp_jax.data.annotations.collect import caption_problem, clean
 from scp_jax.data.annotations.columns import Columns
 from scp_jax.data.annotations.read import read_file
-from scp_jax.data.annotations.rows import Row
 from scp_jax.data.dataset import Dataset, Example, Problem
+from scp_jax.data.keys import PictureKeys
 from scp_jax.runtime.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -18,7 +17,8 @@ def read_candidates(path: Path, references: Dataset) -> list[tuple[Example, str]
     """In the references' order. An empty caption stays: leaving it out would raise the score."""
     if not path.is_file():
         raise UserError(f"{path} is not a file. Give the captions to score, such as COCO results.")
-    lookup = _Lookup(references)
+    examples = references.examples + references.uncaptioned
+    keys, by_id = PictureKeys(examples), {str(e.image_id): e.name for e in examples}
     captions: dict[str, tuple[str, str]] = {}
     for row in read_file(path, Columns()):
         if isinstance(row, Problem):
@@ -29,7 +29,13 @@ def read_candidates(path: Path, references: Dataset) -> list[tuple[Example, str]
         for caption in row.captions:
             if problem := caption_problem(caption, row.place):
                 raise UserError(problem.text)
-            name = lookup.find(row).name
+            given = clean(row.name)
+            name = by_id.get(str(row.image_id)) or by_id.get(given) or keys.find(given, row.place)
+            if name is None:
+                raise UserError(
+                    f"{row.place}: the references have no picture {row.name!r}. Use their ids, "
+                    f"such as {examples[0].image_id!r}, or remove this."
+                )
             if name in captions:
                 raise UserError(
                     f"{row.place}: {row.name} already has a caption ({captions[name][1]}). "
@@ -49,29 +55,3 @@ def read_candidates(path: Path, references: Dataset) -> list[tuple[Example, str]
             len(references.examples),
         )
     return pairs
-
-
-class _Lookup:
-    """Finds a picture by its id, its name, the end of a path to it, or its name's stem."""
-
-    def __init__(self, references: Dataset) -> None:
-        self._examples = examples = references.examples + references.uncaptioned
-        self._exact = {e.name: e for e in examples} | {str(e.image_id): e for e in examples}
-        self._loose: dict[str, list[Example]] = defaultdict(list)
-        for example in examples:
-            path = PurePosixPath(example.name.casefold())
-            for key in {path.name, path.stem}:
-                self._loose[key].append(example)
-
-    def find(self, row: Row) -> Example:
-        parts = PurePosixPath(clean(row.name).replace("\\", "/")).parts or ("",)
-        ids = [] if row.image_id is None else [str(row.image_id)]
-        for key in (*ids, clean(row.name), *("/".join(parts[i:]) for i in range(len(parts)))):
-            if key in self._exact:
-                return self._exact[key]
-        if len(found := self._loose.get(parts[-1].casefold(), [])) == 1:
-            return found[0]
-        raise UserError(
-            f"{row.place}: the references have {'several pictures' if found else 'no picture'} "
-            f"{row.name!r}. Use their ids, such as {self._examples[0].image_id!r}, or remove this."
-        )

@@ -16,7 +16,6 @@ from scp_jax.data.annotations.workbook import read_workbook
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.pictures import PictureFolder, PictureSource
 from scp_jax.runtime.errors import UserError, some_of
-from scp_jax.runtime.machine import paused_collector
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _CONVERT_FIRST = (".xls", ".ods", ".numbers", ".parquet", ".pkl", ".pickle", ".zip", ".gz", ".tar")
@@ -56,8 +55,7 @@ def read_annotations(
         rows = prepared.rows()
     else:
         rows = _read_folder(paths[0], columns)
-    with paused_collector():
-        dataset = collect(rows, source)
+    dataset = collect(rows, source)
     if not dataset.examples and not dataset.uncaptioned:
         dataset.checked()
         raise UserError(f"{some_of(paths)} names no picture. Add rows, or give another file.")

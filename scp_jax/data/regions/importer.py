@@ -15,7 +15,7 @@ from scp_jax.data.regions.tsv import read_tsv
 from scp_jax.data.store import SHARD_PICTURES, FeatureSpec, FeatureStore, Record, Regions
 from scp_jax.runtime import stopping
 from scp_jax.runtime.errors import UserError, some_of
-from scp_jax.runtime.prefetch import chunks
+from scp_jax.runtime.prefetching import chunks
 from scp_jax.runtime.progress import progress_bar
 from scp_jax.runtime.shards import Shard
 

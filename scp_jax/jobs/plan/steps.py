@@ -1,6 +1,7 @@
 """Compiles the pipeline's own steps on stand-in data of the largest usual shapes."""
 
 import dataclasses
+import math
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,15 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from scp_jax.config import Config
+from scp_jax.config import CAPTION_STAGES, Config
 from scp_jax.data.batch import Batch
 from scp_jax.data.inputs import blank_pictures
 from scp_jax.data.packing import CAPTIONS_PER_PICTURE
 from scp_jax.inference.prediction import Predictor
-from scp_jax.jobs.plan.operations import count_operations
 from scp_jax.jobs.plan.targets import Target
-from scp_jax.models.build import build_model, param_shapes
 from scp_jax.runtime.devices import Program
+from scp_jax.storage.description import Run
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.language import Language
 from scp_jax.text.lexicon import Pair
@@ -52,14 +52,13 @@ class Planner:
         longest = " ".join([names[0]] * config.text.max_words)
         self._corpus = Corpus.from_captions([[longest] * CAPTIONS_PER_PICTURE])
         self._spec = feature_shape(config.extractor)
-        self._model = build_model(config, self._language)
-        self._objects = config.model.objects if self._model.reads_objects else 0
-        self._params = param_shapes(self._model, self._spec)
-        self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self._params))
+        self._run = Run(config, self._language, self._spec)
+        self._objects = config.model.objects if self._run.model.reads_objects else 0
+        self._params, self.parameters = self._run.shapes, self._run.parameters
 
     def steps(self) -> Iterator[tuple[str, StepPlan]]:
         """A compilation takes minutes and about one core, so they all run at once."""
-        stages = [name for name in STAGES if getattr(self._config, name).epochs]
+        stages = [name for name in CAPTION_STAGES if getattr(self._config, name).epochs]
         with ThreadPoolExecutor() as pool:
             plans = {name: pool.submit(self._training, name) for name in stages}
             plans["search"] = pool.submit(self._search)
@@ -67,7 +66,7 @@ class Planner:
                 yield name, plan.result()
 
     def _training(self, name: str) -> StepPlan:
-        stage = STAGES[name](self._config, self._model, self._corpus, self._language)
+        stage = STAGES[name](self._run, self._corpus)
         size = stage.config.batch_size
         rows = self._devices.rows(size, stage.config.accumulate)
         batch = Batch(
@@ -92,15 +91,13 @@ class Planner:
         )
 
     def _search(self) -> StepPlan:
-        config, devices = self._config, self._devices
-        predictor = Predictor(self._model, self._language, config, devices)
-        params = jax.eval_shape(predictor.turn, self._params)
-        pictures = blank_pictures(
-            devices.local_rows(predictor.batch_size), self._spec, self._objects
-        )
+        devices, size = self._devices, self._config.decode.batch_size
+        predictor = Predictor(self._run, devices)
+        params = jax.eval_shape(predictor.convert, self._params)
+        pictures = blank_pictures(devices.local_rows(size), self._spec, self._objects)
         return self._plan(
-            predictor.batch_size,
-            # With plain weights: the products of our own kernels could not be counted.
+            size,
+            # With plain weights, whose products can be counted.
             jax.make_jaxpr(predictor.search_rows)(self._params, pictures),
             predictor.search,
             (devices.as_if_replicated(params), pictures),
@@ -128,3 +125,19 @@ def _memory(lowered: Any) -> int | None:
     fresh_output = needs.output_size_in_bytes - needs.alias_size_in_bytes
     held = needs.argument_size_in_bytes + needs.generated_code_size_in_bytes
     return int(held + fresh_output + needs.temp_size_in_bytes)
+
+
+def count_operations(program: Any, loop_steps: int) -> int:
+    """`program` is a jaxpr, in which every `while` is taken to run `loop_steps` times."""
+    total = 0
+    for equation in program.eqns:
+        name, settings = equation.primitive.name, equation.params
+        if name == "dot_general":
+            (summed, _), _ = settings["dimension_numbers"]
+            terms = math.prod(equation.invars[0].aval.shape[axis] for axis in summed)
+            total += 2 * terms * equation.outvars[0].aval.size
+        nested = [leaf for leaf in jax.tree.leaves(settings) if hasattr(leaf, "eqns")]
+        counts = [count_operations(inner, loop_steps) for inner in nested]
+        times = settings["length"] if name == "scan" else loop_steps if name == "while" else 1
+        total += max(counts) if name == "cond" else times * sum(counts)
+    return total

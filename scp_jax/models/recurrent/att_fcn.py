@@ -8,10 +8,9 @@ from jaxtyping import Array, Float
 
 from scp_jax.data.batch import Captions
 from scp_jax.models.interface import Memory, Noise
-from scp_jax.models.layers import Dense
 from scp_jax.models.recurrent.model import Core
 from scp_jax.models.recurrent.parts import Lstm, LstmState, mean_region, opening, remembering_bias
-from scp_jax.ops.matmul import product
+from scp_jax.ops import Dense, product
 from scp_jax.text.vocabulary import PAD
 
 ATTRIBUTES = 10

@@ -15,8 +15,8 @@ from scp_jax.data.packing import CAPTIONS_PER_PICTURE
 from scp_jax.models.dropout import Dropout
 from scp_jax.models.encoder import VisualEncoder
 from scp_jax.models.interface import CaptionModel, ConceptEdits, Memory, Noise, Scored
-from scp_jax.models.layers import Dense
 from scp_jax.models.recurrent.parts import even_weights
+from scp_jax.ops import Dense, log_softmax
 from scp_jax.text.language import Language
 from scp_jax.text.vocabulary import END
 
@@ -85,7 +85,7 @@ class Core(nn.Module):
     def next_word(
         self, x: Float[Array, "batch n width"], noise: Noise
     ) -> Float[Array, "batch n vocabulary"]:
-        return nn.log_softmax(self.logits(self.dropout(x, noise)))
+        return log_softmax(self.logits(self.dropout(x, noise)), self.logits)
 
 
 class RecurrentCache(NamedTuple):
@@ -102,10 +102,6 @@ class Recurrent(CaptionModel):
         shape = len(self.core.language.vocabulary), self.core.sizes.width
         self.words = self.param("words", nn.initializers.normal(1.0), shape)
         self.dropout = Dropout(self.core.sizes.dropout)
-
-    @property
-    def product_type(self) -> DTypeLike:
-        return self.core.sizes.dtype
 
     @property
     def detector(self) -> nn.Module | None:

@@ -10,8 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from scp_jax.models.interface import Memory
-from scp_jax.models.layers import Dense
-from scp_jax.ops.attention import masked_softmax
+from scp_jax.ops import Dense, masked_softmax
 
 
 class LstmState(NamedTuple):

@@ -8,9 +8,9 @@ from typing import ClassVar
 from jaxtyping import Array, Float
 
 from scp_jax.models.interface import Memory, Noise
-from scp_jax.models.layers import Dense
 from scp_jax.models.recurrent.model import Core
 from scp_jax.models.recurrent.parts import Lstm, LstmState, mean_region, opening, remembering_bias
+from scp_jax.ops import Dense
 
 Vectors = Float[Array, "batch n width"]
 

@@ -57,7 +57,7 @@ def load_kernels() -> InstructionSet | None:
     if (chosen := next(usable, None)) is None:
         return None
     try:
-        library = ctypes.CDLL(str(_built(chosen)))
+        library = ctypes.CDLL(str(built(chosen)))
         if chosen.tiled and library.scp_jax_request_tiles() != 0:
             raise UserError("The operating system refuses the use of this processor's AMX.")
     except (OSError, UserError) as error:
@@ -69,7 +69,8 @@ def load_kernels() -> InstructionSet | None:
     return chosen
 
 
-def _built(chosen: InstructionSet) -> Path:
+def built(chosen: InstructionSet) -> Path:
+    """The path of the shared library, which is compiled if the cache lacks it."""
     command = [
         *shlex.split(os.environ.get("CXX") or "c++"),
         *_OPTIONS,

@@ -13,18 +13,10 @@ from scp_jax.ops.kernels.build import InstructionSet, load_kernels
 _TILE = 16, 32  # The rows of an AMX register, and the bfloat16s in each.
 
 
-def can_multiply(dtype: DTypeLike) -> bool:
-    """Whether this machine has kernels for `dtype`. Nothing else here works unless it has."""
-    kernels = load_kernels()
-    if kernels is None:
-        return False
-    return dtype == jnp.float32 or (dtype == jnp.bfloat16 and "avx512_bf16" in kernels.features)
-
-
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Packed:
-    """A matrix in the order in which the product reads it: in panels of a few columns.
+    """A matrix cut into panels of a few columns, in the order in which the kernel reads them.
 
     A word has 32 bits. It is one float32, or the bfloat16s of two neighbouring inputs.
     """

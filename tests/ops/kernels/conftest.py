@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from scp_jax.ops.kernels import build
+from scp_jax.ops.kernels import build, check
 from scp_jax.runtime.machine import cpu_features
 
 
@@ -18,10 +18,12 @@ def pretend_processor(monkeypatch):
             pytest.skip(f"needs a C++ compiler and a processor with {features}")
         monkeypatch.setattr(build, "cpu_features", lambda: frozenset(features))
         build.load_kernels.cache_clear()
+        check._passes.cache_clear()
 
     if jax.default_backend() != "cpu":
         pytest.skip("our kernels are for a CPU")
     yield pretend
+    check._passes.cache_clear()
     build.load_kernels.cache_clear()
 
 

@@ -1,20 +1,20 @@
 import logging
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from scp_jax.ops.dense import turn_kernels
-from scp_jax.ops.kernels import build
-from scp_jax.ops.matmul import TURNED
+from scp_jax.ops.kernels import build, calls, check
+from scp_jax.ops.prepared import PREPARED, Matrix, prepare
 
 AVX2 = build.INSTRUCTION_SETS[-1]
 
 
 def goes_without_kernels():
     matrix = np.arange(6.0).reshape(2, 3)
-    turned = turn_kernels({"kernel": matrix}, jnp.float32, on_host=True)
-    return np.array_equal(turned[TURNED], matrix.T)
+    prepared = prepare({"kernel": matrix}, {("kernel",): Matrix(jnp.float32)}, on_cpu=True)
+    return np.array_equal(prepared[PREPARED], matrix.T)
 
 
 @pytest.fixture(autouse=True)
@@ -70,3 +70,21 @@ def test_tiles_that_the_system_refuses_are_not_used(emulate_amx, caplog):
     emulate_amx(permitted=False)
     assert goes_without_kernels()
     assert "refuses the use of this processor's AMX" in caplog.text
+
+
+@pytest.mark.parametrize("kernel", ["packed_product", "attend", "log_softmax"])
+def test_a_kernel_that_differs_from_xla_is_not_used(
+    pretend_processor, monkeypatch, caplog, tmp_path, kernel
+):
+    pretend_processor(AVX2.features)
+    (library := tmp_path / "kernels.so").symlink_to(build.built(AVX2))
+    monkeypatch.setattr(build, "built", lambda _: library)
+    sound = getattr(calls, kernel)
+    with monkeypatch.context() as broken:
+        broken.setattr(calls, kernel, lambda *a: jax.tree.map(lambda x: x + 0.01, sound(*a)))
+        assert goes_without_kernels()
+    assert "differs from XLA's" in caplog.text
+    assert not list(tmp_path.glob("*.passed"))
+    pretend_processor(AVX2.features)
+    assert check.can_multiply(jnp.float32)
+    assert list(tmp_path.glob("*.passed"))

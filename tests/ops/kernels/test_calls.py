@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from scp_jax.ops.kernels import calls
+from scp_jax.ops.kernels import calls, check
 from scp_jax.ops.kernels.build import INSTRUCTION_SETS, load_kernels
 
 BY_NAME = {each.name: each for each in INSTRUCTION_SETS}
@@ -38,17 +38,17 @@ def multiply(x, matrix, dtype):
 @example(97, 33, 65)
 def test_a_product_equals_numpys(instruction_set, dtype, rows, inputs, outputs):
     if dtype == jnp.bfloat16 and "avx512_bf16" not in instruction_set.features:
-        assert not calls.can_multiply(dtype)
+        assert not check.can_multiply(dtype)
         return
     rng = np.random.default_rng(0)
     x, matrix = (rng.normal(size=s).astype("f4") for s in ((rows, inputs), (inputs, outputs)))
     expected = x.astype(dtype).astype("f8") @ matrix.astype(dtype).astype("f8")
-    assert calls.can_multiply(dtype)
+    assert check.can_multiply(dtype)
     assert_allclose(multiply(x, matrix, dtype), expected, atol=3e-5)
 
 
 def test_a_product_of_many_blocks_of_rows_is_exact_for_small_whole_numbers():
-    dtype = jnp.bfloat16 if calls.can_multiply(jnp.bfloat16) else jnp.float32
+    dtype = jnp.bfloat16 if check.can_multiply(jnp.bfloat16) else jnp.float32
     rng = np.random.default_rng(0)
     x, matrix = (rng.integers(-4, 5, shape).astype("f4") for shape in ((300, 3072), (3072, 100)))
     assert_array_equal(multiply(x, matrix, dtype), x @ matrix)

@@ -10,7 +10,7 @@ from PIL import Image
 from scp_jax.config import ExtractorConfig
 from scp_jax.data.pictures import PictureFile
 from scp_jax.data.store import FeatureStore
-from scp_jax.vision.extraction import extract
+from scp_jax.jobs.extract import extract
 from scp_jax.vision.extractors import Extractor
 
 EXTRACTOR = Extractor(ExtractorConfig("pixels", grid=1, batch_size=3))
@@ -32,11 +32,13 @@ def run(pictures, tmp_path):
 
 
 def test_each_picture_gets_its_own_features_in_shards(pictures, tmp_path):
-    with mock.patch("scp_jax.vision.extraction.SHARD_PICTURES", 3):
+    with mock.patch("scp_jax.jobs.extract.SHARD_PICTURES", 3):
         store, _ = run(pictures, tmp_path)
     assert len(list(store.folder.glob("*.tfrecord"))) == 4
     for n, name in enumerate(pictures):
-        np.testing.assert_allclose(store.read(name), 25 * n / 127.5 - 1, atol=1e-3)
+        np.testing.assert_allclose(
+            store.read_regions([name])[0].features, 25 * n / 127.5 - 1, atol=1e-3
+        )
 
 
 def test_an_interrupted_job_resumes_where_it_stopped(pictures, tmp_path):
@@ -56,7 +58,7 @@ def test_only_a_changed_picture_is_extracted_again(pictures, tmp_path):
     Image.new("L", (99, 99), 255).save(pictures["3.png"])
     store, extracted = run(pictures, tmp_path)
     assert extracted == ["3.png"]
-    assert (store.read("3.png") == 1).all()
+    assert (store.read_regions(["3.png"])[0].features == 1).all()
 
 
 def test_no_library_replaces_the_import_function_while_pictures_are_decoded(tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from scp_jax.metrics.concepts import concept_diagnostics
+from scp_jax.metrics.diagnostics import concept_diagnostics
 
 
 def test_diagnostics_equal_counts_made_by_hand():

@@ -1,6 +1,6 @@
-"""Diagnostics of predicted concepts. Nothing forces a graph's names apart, so they are watched."""
+"""What scores do not show: how good the concepts are, and how varied the captions."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 
 import numpy as np
 
@@ -24,4 +24,15 @@ def concept_diagnostics(
         "distinct_concepts": names / len(named),
         "concept_precision": hits / names,
         "concept_recall": hits / max(sum(map(len, targets)), 1),
+    }
+
+
+def variety(captions: Sequence[str], training_captions: Container[str]) -> dict[str, float]:
+    """Both are tokenized, with spaces between the tokens."""
+    words = [word for caption in captions for word in caption.split()]
+    return {
+        "caption_length": len(words) / len(captions),
+        "distinct_captions": len(set(captions)) / len(captions),
+        "words_used": len(set(words)),
+        "novel_captions": sum(text not in training_captions for text in captions) / len(captions),
     }

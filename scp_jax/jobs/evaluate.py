@@ -1,0 +1,122 @@
+"""Captions and scores a data set: with a stage of a run, a trained model, or an ensemble."""
+
+import dataclasses
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from scp_jax.config import Config, flatten, resolve
+from scp_jax.data.dataset import Dataset
+from scp_jax.data.inputs import Inputs
+from scp_jax.inference.evaluation import Evaluation, evaluate
+from scp_jax.inference.prediction import EnsemblePredictor, Predictor
+from scp_jax.inference.trained import TrainedModel
+from scp_jax.jobs.extract import prepare_features
+from scp_jax.jobs.setup import Setup
+from scp_jax.runtime import hosts
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.files import digest
+from scp_jax.storage.results import Results, Sample, StageResult
+
+
+def evaluate_split(models: Sequence[TrainedModel], split: str, other: Dataset | None) -> Evaluation:
+    """Captions a split, or "all", of `other`, or else of the first model's own data."""
+    first = models[0]
+    for model in models:
+        if model.run.language.vocabulary != first.run.language.vocabulary:
+            raise UserError(
+                f"{model.name} and {first.name} have different vocabularies. An "
+                "ensemble's models need the same training captions and text.min_count."
+            )
+    dataset, inputs = other or first.own_data(), []
+    # A test server wants a caption for every picture, with references or without.
+    examples = dataset.examples + (other.uncaptioned if other else ())
+    dataset = dataset.with_examples([e for e in examples if split in (e.split, "all")])
+    if not dataset.examples:
+        present = ", ".join(sorted({example.split for example in examples}))
+        raise UserError(f"The data has no {split} pictures. Give --split one of: {present}, all.")
+    # Other data's features go to a scratch folder, since their names may clash with the run's.
+    with tempfile.TemporaryDirectory(prefix="scp-jax-") as scratch:
+        for model in models:
+            config = model.run.config
+            own = model.run_folder and config.data.annotations == first.run.config.data.annotations
+            if other or not own:
+                kind = [each.run.features for each in models].index(model.run.features)
+                config = resolve(flatten(config) | {"data.features": f"{scratch}/{kind}"})
+            read, dataset = _inputs(model, dataset, config)
+            inputs.append(read)
+        if len(models) == 1:
+            return evaluate(first.predictor, first.params, inputs[0], dataset.examples)
+        return evaluate(
+            EnsemblePredictor([model.predictor for model in models]),
+            [model.params for model in models],
+            lambda names, rows: [read(names, rows) for read in inputs],
+            dataset.examples,
+        )
+
+
+def explain(model: TrainedModel, chosen: Dataset) -> Evaluation:
+    """Captions some of the run's own pictures, and says where their regions are."""
+    inputs, chosen = _inputs(model, chosen, model.run.config)
+    done = evaluate(model.predictor, model.params, inputs, chosen.examples)
+    stored = inputs.store.read_regions([example.name for example in done.examples])
+    pairs = zip(done.predictions, stored, strict=True)
+    placed = [dataclasses.replace(found, boxes=regions.boxes) for found, regions in pairs]
+    return dataclasses.replace(done, predictions=placed)
+
+
+def _inputs(model: TrainedModel, dataset: Dataset, config: Config) -> tuple[Inputs, Dataset]:
+    """What the model reads of `dataset`, and the part of it that can be read."""
+    objects = model.objects(dataset, own_data=bool(model.run_folder))
+    store, dataset = prepare_features(dataset, config, model.run_folder or Path())
+    model.check_features(store.spec)
+    return Inputs(store, objects), dataset
+
+
+_SCORED_SPLITS = ("val", "test")
+_SAMPLES_SHOWN = 4
+
+
+def score_stage(name: str, setup: Setup, inputs: Inputs, predictor: Predictor) -> StageResult:
+    results, checkpoints = Results(setup.folder.path), setup.folder.checkpoints(name)
+    best = checkpoints.best()
+    assert best is not None
+    source = {
+        "checkpoint": asdict(best),
+        "decode": asdict(predictor.decode),
+        "data": _data_digest(setup, inputs),
+    }
+    if stored := results.current(name, source):
+        return stored
+    params = checkpoints.best_params(setup.run.shapes)
+    splits = {
+        split: evaluate(predictor, params, inputs, examples)
+        for split in _SCORED_SPLITS
+        if (examples := setup.dataset.split(split))
+    }
+    scores = {split: evaluation.scores() for split, evaluation in splits.items()}
+    shown = splits.get("test") or splits.get("val")
+    diagnostics = {split: evaluation.diagnostics() for split, evaluation in splits.items()}
+    result = StageResult(source, scores, _samples(shown) if shown else [], diagnostics)
+    captions = {split: evaluation.coco_results() for split, evaluation in splits.items()}
+    hosts.on_first(lambda: results.write(name, result, captions))
+    return result
+
+
+def _data_digest(setup: Setup, inputs: Inputs) -> str:
+    scored = [
+        (e.name, e.split, e.captions, inputs.store.entries[e.name].fingerprint)
+        for e in setup.dataset.examples
+        if e.split in _SCORED_SPLITS
+    ]
+    if inputs.objects and (found := inputs.objects.detections):
+        return digest([scored, [(d.labels, d.boxes.tolist()) for d in found.values()]])
+    return digest(scored)
+
+
+def _samples(evaluation: Evaluation) -> list[Sample]:
+    pairs = zip(evaluation.examples[:_SAMPLES_SHOWN], evaluation.predictions, strict=False)
+    return [
+        Sample(e.name, p.caption, e.captions[0], [c.word for c in p.concepts]) for e, p in pairs
+    ]

@@ -1,0 +1,61 @@
+"""Converts weight matrices to the layout that is fastest for inference.
+
+Only matrices that their own layer has declared are converted, so any other layer keeps working.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.typing import DTypeLike
+
+from scp_jax.ops.kernels import calls, check
+
+MATRICES = "matrices"  # The Flax collection in which layers declare their matrices during `init`.
+PREPARED = "prepared"  # The name of a converted matrix among its layer's parameters.
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Matrix:
+    dtype: DTypeLike
+    tied: bool = False  # It is an embedding table too: outputs by inputs, and still needed as such.
+
+
+Matrices = Mapping[tuple[str, ...], Matrix]  # By their paths among the parameters.
+
+
+def declare(layer: nn.Module, name: str, matrix: Matrix) -> None:
+    if layer.is_mutable_collection(MATRICES):
+        layer.put_variable(MATRICES, name, matrix)
+
+
+def prepare(params: Any, matrices: Matrices, on_cpu: bool) -> Any:
+    """`params` with each of `matrices` packed for the C++ kernels, or else transposed for XLA."""
+    leaves = flatten_dict(params)
+    for path, matrix in matrices.items():
+        weights = leaves[path].T if matrix.tied else leaves.pop(path)
+        packs = on_cpu and check.can_multiply(matrix.dtype)
+        converted = calls.pack(weights, matrix.dtype) if packs else weights.T.astype(matrix.dtype)
+        leaves[*path[:-1], PREPARED] = converted
+    return unflatten_dict(leaves)
+
+
+def with_prepared(function: Callable[[Any], Any], params: Any, matrices: Matrices) -> Any:
+    """Calls `function` on the prepared `params`, inside a program for any platform."""
+
+    def call(on_cpu: bool) -> Callable[[Any], Any]:
+        return lambda own: function(prepare(own, matrices, on_cpu))
+
+    if jax.default_backend() != "cpu":
+        return call(False)(params)
+    # `plan` compiles for a TPU on a machine that has none.
+    return jax.lax.platform_dependent(params, cpu=call(True), default=call(False))
+
+
+def is_packed(layer: nn.Module) -> bool:
+    """Whether `layer` runs on the C++ kernels. Then no gradient is needed of its outputs."""
+    return isinstance(layer.get_variable("params", PREPARED), calls.Packed)
