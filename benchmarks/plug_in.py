@@ -18,7 +18,8 @@ from scp_jax.models.build import initial_params
 from scp_jax.runtime.devices import Devices
 from scp_jax.runtime.machine import keep_freed_memory
 from scp_jax.storage.description import Run
-from scp_jax.training.update import Shared, initial_state, make_step
+from scp_jax.training.optimizer import initial_state
+from scp_jax.training.update import Shared, make_step
 from scp_jax.training.xe import XeStage
 
 PICTURES, REGIONS, CHANNELS, ROUNDS = 32, 36, 2048, 31
@@ -32,7 +33,10 @@ def make_timer(work: Workload, enrich: str) -> Callable[[], float]:
         Devices(jax.devices()[:1]),
     )
     update = devices.compile_update(make_step(stage.objective, stage.config))
-    state, rng = initial_state(initial_params(stage.run.model, spec, 0)), np.random.default_rng(0)
+    state, rng = (
+        initial_state(initial_params(stage.run.model, spec, 0), stage.config),
+        np.random.default_rng(0),
+    )
     features, texts = (
         rng.random((PICTURES, REGIONS, CHANNELS)).astype(np.float16),
         work.xe_batches(),

@@ -1,4 +1,4 @@
-"""Every setting, with its default and its valid range. The defaults are the SCP paper's."""
+"""Every setting, with its default and its valid range. Most defaults are the SCP paper's."""
 
 import dataclasses
 import math
@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 from ml_collections import ConfigDict
 
 from scp_jax.runtime.errors import UserError, choose, nearest
+from scp_jax.runtime.registry import load_entry_points
 
 IMPORTED = "regions"  # The extractor's name where the features come from `data.regions`.
 BUNDLED = "bundled"  # The name of the model inside the package.
@@ -59,6 +60,8 @@ class ExtractorConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """The settings that every model has. A subclass adds those of a user's model."""
+
     name: str = "scp"
     start_from: str = ""
     enrich: Literal["none", "control", "tdm", "tdm_tam"] = "none"
@@ -71,7 +74,7 @@ class ModelConfig:
     graph_layers: int = _number(2, least=1)
     decoder_layers: int = _number(6, least=1)
     queries: int = _number(17, least=1)
-    graph: Literal["pmi", "none", "random", "complete", "mlp"] = "pmi"
+    graph: str = "pmi"
     naming: Literal["best", "distinct"] = "best"
     detected_concepts: int = _number(20, least=1, below=129)
     distilled_concepts: int = _number(10, least=1, below=129)
@@ -95,6 +98,7 @@ class StageConfig:
     epochs: int = _number(35, least=0)
     batch_size: int = _number(32, least=1)
     accumulate: int = _number(1, least=1, below=4097)
+    optimizer: str = "adam"
     learning_rate: float = _number(5e-4, least=0)
     warmup: float = _number(0.1, least=0, below=1)
     decay: Literal["cosine", "constant"] = "cosine"
@@ -130,6 +134,7 @@ class ScstConfig(StageConfig):
     warmup: float = _number(0.0, least=0, below=1)
     decay: Literal["cosine", "constant"] = "constant"
     concept_weight: float = _number(0.01, least=0)
+    reward: str = "cider"
     samples: int = _number(5, least=1, below=65)
     candidates: Literal["sample", "beam"] = "sample"
     baseline: Literal["mean", "greedy"] = "mean"
@@ -147,6 +152,7 @@ class DecodeConfig:
 class Config:
     seed: int = _number(0, least=0, below=2**32)
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    validation_metric: str = "CIDEr"
     log_every: int = _number(20, least=1)
     checkpoint_minutes: float = _number(10.0, least=0)
     data: DataConfig = DataConfig()
@@ -162,6 +168,7 @@ class Config:
 # Each stage has a section above, in the order of training.
 STAGE_TITLES = {name: s.title for name, s in vars(Config()).items() if isinstance(s, StageConfig)}
 CAPTION_STAGES = tuple(name for name in STAGE_TITLES if getattr(Config, name).trains_captioner)
+MODEL_SETTINGS: dict[str, type[ModelConfig]] = {}  # Of the models that users register.
 
 
 def default_config() -> ConfigDict:
@@ -181,15 +188,23 @@ def flatten(settings: Config | Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def resolve(settings: Mapping[str, Any]) -> Config:
-    """The defaults with `settings` in place, checked. Values may be text from a command line."""
-    settings, known = flatten(settings), flatten(Config())
+def resolve(settings: Mapping[str, Any], stored: bool = False) -> Config:
+    """The defaults with `settings` in place, checked. Values may be text from a command line.
+
+    `stored` settings are a saved model's. They are kept whole even if that model is not installed.
+    """
+    load_entry_points()
+    settings = flatten(settings)
+    own = MODEL_SETTINGS.get(settings.get("model.name", ""))
+    model = own or (_stand_in(settings) if stored else ModelConfig)
+    # One config file may serve several models, and each ignores the others' settings.
+    known = {key for s in (model, *MODEL_SETTINGS.values()) for key in flatten(Config(model=s()))}
     for key in settings:
         if key not in known:
             raise UserError(
                 f"There is no config key {key!r}. Did you mean {nearest(key, known)!r}?"
             )
-    config: Config = _build(Config, "", settings)
+    config = _build(Config(model=model()), "", settings)
     if config.data.regions or config.extractor.name == IMPORTED:
         config = dataclasses.replace(config, extractor=ExtractorConfig(name=IMPORTED))
     if config.model.width % config.model.heads:
@@ -205,15 +220,33 @@ def resolve(settings: Mapping[str, Any]) -> Config:
     return config
 
 
-def _build(section: Any, prefix: str, settings: Mapping[str, Any]) -> Any:
+def changed(config: Config, changes: Mapping[str, Any]) -> Config:
+    """`config` with other values for some of its keys."""
+    return resolve(flatten(config) | dict(changes), stored=True)
+
+
+def _stand_in(settings: Mapping[str, Any]) -> type[ModelConfig]:
+    """A section with the keys that `settings` have for a model that is not installed."""
+    ours = flatten(Config())
+    fields = [
+        (key.removeprefix("model."), type(value), field(default=value))
+        for key, value in settings.items()
+        if key.startswith("model.") and key not in ours
+    ]
+    if not fields:
+        return ModelConfig
+    return dataclasses.make_dataclass("StandIn", fields, bases=(ModelConfig,), frozen=True)
+
+
+def _build(defaults: Any, prefix: str, settings: Mapping[str, Any]) -> Any:
     values = {}
-    for setting in dataclasses.fields(section):
-        key = prefix + setting.name
-        if dataclasses.is_dataclass(setting.type):
-            values[setting.name] = _build(setting.type, f"{key}.", settings)
+    for setting in dataclasses.fields(defaults):
+        key, default = prefix + setting.name, getattr(defaults, setting.name)
+        if dataclasses.is_dataclass(default):
+            values[setting.name] = _build(default, f"{key}.", settings)
         elif key in settings:
             values[setting.name] = _parse(key, str(settings[key]), setting)
-    return section(**values)
+    return dataclasses.replace(defaults, **values)
 
 
 def _parse(key: str, text: str, setting: dataclasses.Field[Any]) -> Any:

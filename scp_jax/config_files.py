@@ -1,9 +1,11 @@
 """Finds and runs config files."""
 
 import contextlib
+import importlib
 import inspect
 import re
 import runpy
+import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,6 +20,8 @@ _PACKAGE = Path(__file__).parent
 # A wheel has the configs inside the package, a checkout beside it.
 _SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 _ROW_NAME = re.compile(r"\w[\w.+-]*")
+_CONFIG_FILE = "A config file defines get_config(), which changes and returns default_config()."
+_GRID_FILE = "A grid's file defines get_grid(), which returns each row's name and settings."
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -45,7 +49,7 @@ def load_config(name: str, overrides: Mapping[str, Any]) -> "Config":
     from scp_jax.config import flatten, resolve
 
     file, model = find_config(name), overrides.get("model.name")
-    with _running(file, "get_config(), which changes and returns scp_jax.config.default_config()"):
+    with _running(file, _CONFIG_FILE):
         get_config = runpy.run_path(str(file))["get_config"]
         # A file whose settings depend on the model asks for its name.
         asks = model and "model" in inspect.signature(get_config).parameters
@@ -64,7 +68,7 @@ def read_grid(
     from scp_jax.config import flatten
 
     file = find_config(name)
-    with _running(file, "get_grid() for a grid, which returns each row's name and settings"):
+    with _running(file, _GRID_FILE):
         grid = runpy.run_path(str(file))["get_grid"]()
         rows = {str(row): flatten(settings) for row, settings in grid.items()}
     configs = {}
@@ -91,13 +95,24 @@ def read_grid(
     return configs
 
 
+def import_extension(name: str) -> None:
+    """Runs a user's Python file, or imports a module, for what it registers."""
+    file = Path(name).expanduser()
+    with _running(file, "--import takes a Python file, or the name of an installed module."):
+        if file.is_file() or file.suffix == ".py":
+            runpy.run_path(str(file))
+        else:
+            importlib.import_module(name)
+
+
 @contextlib.contextmanager
 def _running(file: Path, expected: str) -> Iterator[None]:
+    """Turns what `file` raises into a message. As a script may, it can import its neighbours."""
+    if file.parent != _SHIPPED and (folder := str(file.absolute().parent)) not in sys.path:
+        sys.path.append(folder)
     try:
         yield
     except Exception as error:  # The file is the user's program, and may raise anything.
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)]
         place = f"{file}, line {frames[-1].lineno}" if frames else str(file)
-        raise UserError(
-            f"{place}: {type(error).__name__}: {error}. A config file defines {expected}."
-        ) from None
+        raise UserError(f"{place}: {type(error).__name__}: {error}. {expected}") from None

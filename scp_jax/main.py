@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from scp_jax import __version__
 from scp_jax.commands import train
+from scp_jax.config_files import import_extension
 from scp_jax.runtime import machine
 from scp_jax.runtime.errors import UserError, nearest
 from scp_jax.runtime.stopping import Stopped
@@ -59,7 +60,18 @@ def _dispatch(argv: list[str]) -> int:
         parser = _parser("scp-jax", train.__doc__, f"other commands, each with --help:{listing}")
         parser.add_argument("--version", action="version", version=f"scp-jax {__version__}")
     command.add_options(parser, argv)
-    return int(command.run(parser.parse_intermixed_args(argv)))
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="FILE_OR_MODULE",
+        help="run your own code first, so that the models that it registers can be used",
+    )
+    options = parser.parse_intermixed_args(argv)
+    for name in options.imports:
+        import_extension(name)
+    return int(command.run(options))
 
 
 def _parser(program: str, description: str | None, epilog: str = "") -> argparse.ArgumentParser:

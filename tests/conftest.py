@@ -1,6 +1,7 @@
 import importlib.metadata
 import os
 import shutil
+import sys
 from pathlib import Path
 
 os.environ["NO_GCE_CHECK"] = "true"  # tensorflow-datasets would look for a cloud's metadata server.
@@ -64,3 +65,13 @@ def finished_run(cli, tmp_path_factory):
 @pytest.fixture
 def run_copy(finished_run, tmp_path):
     return shutil.copytree(finished_run, tmp_path / "run")
+
+
+@pytest.fixture
+def own_registries(monkeypatch):
+    """What a test registers is gone after it."""
+    from tests.support.registries import forget
+
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    forget()

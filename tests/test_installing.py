@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from scp_jax.ops.kernels.build import load_kernels
-from tests.support.cli import read_json
+from tests.support.cli import read_json, read_log
 
 ROOT = Path(__file__).parents[1]
 PIP = sys.executable, "-m", "pip", "--quiet"
@@ -56,3 +56,20 @@ def test_it_trains_smoke_and_reports_on_it(program, tmp_path):
 def test_it_captions_a_photo_with_the_bundled_model(program, public_data, tmp_path):
     dogs = public_data / "flickr8k/images/3385593926_d3e9c21170.jpg"
     assert "dogs" in program(tmp_path, "caption", dogs).split()
+
+
+@pytest.mark.heavy
+def test_the_example_model_runs_from_any_folder(program, tmp_path):
+    example = ROOT / "examples/model.py"
+    program(tmp_path, "--config", example)
+    assert read_json(tmp_path / "runs/model/metrics.json")["xe"]["test"]["CIDEr"] > 30
+    picture = "runs/model/scenes/images/scene-00009.png"
+    printed = program(tmp_path, "caption", "--import", example, "--model=runs/model", picture)
+    assert len(printed.partition("\t")[2].split()) > 3
+
+
+@pytest.mark.heavy
+def test_the_example_reward_shortens_the_captions(program, tmp_path):
+    program(tmp_path, "--config", ROOT / "examples/reward.py")
+    scst = [line for line in read_log(tmp_path / "runs/reward") if line["stage"] == "scst"]
+    assert scst[-1]["words"] < scst[0]["words"] - 1

@@ -20,10 +20,11 @@ from scp_jax.ops.dense import compute_dtype, product
 from scp_jax.runtime.devices import Devices
 from scp_jax.storage.description import Run
 from scp_jax.text.vocabulary import END
+from scp_jax.training.optimizer import initial_state
 from scp_jax.training.reward import cider_d
 from scp_jax.training.scst import ScstStage
 from scp_jax.training.stage import Stage
-from scp_jax.training.update import Shared, initial_state, make_step
+from scp_jax.training.update import Shared, make_step
 from scp_jax.training.xe import XeStage
 from scp_jax.vision.extractors import Extractor
 
@@ -94,7 +95,7 @@ def _endless(work: Workload) -> tuple[Run, Params]:
 def _training(work: Workload, stage: Stage, params: Params, texts: Sequence[Any]) -> Job:
     devices, rng = Devices(jax.devices()[:1]), np.random.default_rng(0)
     update = devices.compile_update(make_step(stage.objective, stage.config))
-    state = devices.replicate(initial_state(params))
+    state = devices.replicate(initial_state(params, stage.config))
     shared = Shared(5e-5, devices.replicate(stage.constants))
     pictures = stack_pictures(_named(work), work.batch, SPEC)
     concepts = rng.random((work.batch, len(work.language.concepts))) < 0.02

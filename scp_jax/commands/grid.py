@@ -12,7 +12,7 @@ from scp_jax.commands.options import (
     read_workdir,
 )
 from scp_jax.runtime import files
-from scp_jax.runtime.errors import choose
+from scp_jax.runtime.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +35,14 @@ def run(options: argparse.Namespace) -> int:
     import jax
 
     from scp_jax.jobs.compare import compare as compare_runs
+    from scp_jax.jobs.setup import check_names
     from scp_jax.jobs.train import train_run
-    from scp_jax.models.build import MODELS
 
     for name, config in configs.items():
-        choose(MODELS, config.model.name, f"In {name}, model.name")
+        try:
+            check_names(config)
+        except UserError as error:
+            raise UserError(f"In {name}, {error}") from None
     # Every row gets its first seed before any gets a second, so that a part is of use.
     for count, name in enumerate(sorted(configs, key=lambda name: configs[name].seed), 1):
         log.info("Run %d of %d: %s", count, len(configs), name)

@@ -38,10 +38,10 @@ class Evaluation:
         edges = [p.node_edges for p in self.predictions if p.node_edges is not None]
         return measured | ({"edges": sum(edges) / len(edges)} if edges else {})
 
-    def measured(self) -> dict[str, float] | None:
+    def measured(self, scoring: Scoring) -> dict[str, float] | None:
         """Scores and diagnostics, or None if the model's output is not finite."""
         finite = all(math.isfinite(prediction.log_probability) for prediction in self.predictions)
-        return self.scores() | self.diagnostics() if finite else None
+        return self.scores(scoring) | self.diagnostics() if finite else None
 
     def coco_results(self) -> list[dict[str, Any]]:
         pairs = zip(self.examples, self.predictions, strict=True)

@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
@@ -22,7 +23,7 @@ class Policy:
     def encode(
         self, pictures: Pictures, noise: Noise = None, edits: ConceptEdits | None = None
     ) -> Memory:
-        return Memory(*self._call("encode", pictures, noise, edits))
+        return Memory(*self._call("encode", pictures, noise, edits, noise=noise))
 
     def score(
         self,
@@ -31,7 +32,7 @@ class Policy:
         concepts: Bool[Array, "batch concepts"] | None = None,
         noise: Noise = None,
     ) -> Scored:
-        return Scored(*self._call("score", memory, captions, concepts, noise))
+        return Scored(*self._call("score", memory, captions, concepts, noise, noise=noise))
 
     def search(self, memory: Memory, beams: int, max_length: int) -> Search:
         return Search(
@@ -43,8 +44,11 @@ class Policy:
             max_length=max_length,
         )
 
-    def _call(self, method: str, *arguments: Any) -> Any:
-        return self.model.apply({"params": self.params}, *arguments, method=method)
+    def _call(self, method: str, *arguments: Any, noise: Noise = None) -> Any:
+        rngs = {}
+        if noise is not None:  # For `flax.linen.Dropout`. Our own layers hash the noise.
+            rngs["dropout"] = jax.random.fold_in(jax.random.key(noise[0]), method == "score")
+        return self.model.apply({"params": self.params}, *arguments, method=method, rngs=rngs)
 
 
 def as_captions(words: Int[Array, "batch captions length"]) -> Captions:

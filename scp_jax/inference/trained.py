@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
-from scp_jax.config import IMPORTED, flatten, resolve
+from scp_jax.config import IMPORTED, changed
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.objects import DetectedObjects, ObjectSource
 from scp_jax.data.sources import load_dataset
@@ -29,7 +29,7 @@ class TrainedModel:
         # It may be in an ensemble with one that reads imported regions.
         if saved.run.config.extractor.name != IMPORTED:
             given.pop("data.regions", None)
-        self.run = dataclasses.replace(saved.run, config=resolve(flatten(saved.run.config) | given))
+        self.run = dataclasses.replace(saved.run, config=changed(saved.run.config, given))
         self.name, self.stage, self.run_folder = name, saved.stage, saved.run_folder
         self.params = dataclasses.replace(saved, run=self.run).params()
         self.predictor = Predictor(self.run, Devices(), attention=attention)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from scp_jax.config import Config, flatten, resolve
+from scp_jax.config import Config, changed
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.inputs import Inputs
 from scp_jax.inference.evaluation import Evaluation, evaluate
@@ -14,6 +14,7 @@ from scp_jax.inference.prediction import EnsemblePredictor, Predictor
 from scp_jax.inference.trained import TrainedModel
 from scp_jax.jobs.extract import prepare_features
 from scp_jax.jobs.setup import Setup
+from scp_jax.metrics.scores import Scoring
 from scp_jax.runtime import hosts
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.files import digest
@@ -43,7 +44,7 @@ def evaluate_split(models: Sequence[TrainedModel], split: str, other: Dataset | 
             own = model.run_folder and config.data.annotations == first.run.config.data.annotations
             if other or not own:
                 kind = [each.run.features for each in models].index(model.run.features)
-                config = resolve(flatten(config) | {"data.features": f"{scratch}/{kind}"})
+                config = changed(config, {"data.features": f"{scratch}/{kind}"})
             read, dataset = _inputs(model, dataset, config)
             inputs.append(read)
         if len(models) == 1:
@@ -95,7 +96,8 @@ def score_stage(name: str, setup: Setup, inputs: Inputs, predictor: Predictor) -
         for split in _SCORED_SPLITS
         if (examples := setup.dataset.split(split))
     }
-    scores = {split: evaluation.scores() for split, evaluation in splits.items()}
+    scoring = Scoring(validation_metric=setup.run.config.validation_metric)
+    scores = {split: evaluation.scores(scoring) for split, evaluation in splits.items()}
     shown = splits.get("test") or splits.get("val")
     diagnostics = {split: evaluation.diagnostics() for split, evaluation in splits.items()}
     result = StageResult(source, scores, _samples(shown) if shown else [], diagnostics)

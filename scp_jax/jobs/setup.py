@@ -2,20 +2,25 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from scp_jax.config import CAPTION_STAGES, Config
+from scp_jax.config import CAPTION_STAGES, IMPORTED, STAGE_TITLES, Config, flatten
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.objects import DetectedObjects, ObjectSource
 from scp_jax.data.sources import load_dataset
 from scp_jax.jobs import fine_tune
 from scp_jax.jobs.extract import feature_spec
+from scp_jax.metrics.scores import VALIDATION_METRICS
 from scp_jax.models.build import build_model
-from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.errors import UserError, choose
 from scp_jax.runtime.gcs import location
-from scp_jax.storage.description import Run
+from scp_jax.runtime.registry import Registry
+from scp_jax.storage.description import MODEL_PARTS, Run
 from scp_jax.storage.run_folder import RunFolder
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.language import build_language
+from scp_jax.training.optimizer import OPTIMIZERS
+from scp_jax.training.reward import REWARDS
 
 NO_EPOCHS = "xe.epochs and scst.epochs are both 0. To only extract, use `extract`."
 
@@ -32,6 +37,7 @@ class Setup:
 def set_up(config: Config, workdir: Path) -> Setup:
     """Reads the annotations, counts their words, and checks both against the run folder."""
     config, start = fine_tune.find_start(config, workdir)
+    check_names(config)
     folder, detected = RunFolder(workdir), None
     if not (any(getattr(config, name).epochs for name in CAPTION_STAGES) or folder.begun_stages()):
         raise UserError(NO_EPOCHS)
@@ -56,6 +62,20 @@ def set_up(config: Config, workdir: Path) -> Setup:
         _check_copied_detector(run)
     objects = detected.source(config, language, spec) if detected else None
     return Setup(run, folder, dataset, corpus, objects)
+
+
+def check_names(config: Config) -> None:
+    """Refuses a name that is neither ours nor registered."""
+    settings = flatten(config)
+    registries: dict[str, Registry[Any]] = {
+        **MODEL_PARTS,
+        "validation_metric": VALIDATION_METRICS,
+        "scst.reward": REWARDS,
+        **{f"{stage}.optimizer": OPTIMIZERS for stage in STAGE_TITLES},
+    }
+    for key, registry in registries.items():
+        if (key, settings[key]) != ("extractor.name", IMPORTED):
+            choose(registry, settings[key], key)
 
 
 def training_corpus(dataset: Dataset, config: Config) -> Corpus:

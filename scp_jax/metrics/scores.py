@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from pycocoevalcap.rouge.rouge import Rouge
 from scp_jax.metrics.java import ScorerError, stanford_tokenize
 from scp_jax.metrics.meteor import meteor
 from scp_jax.metrics.spice import spice
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.registry import Registry
 from scp_jax.text.tokenizer import spaced_tokens
 
 log = logging.getLogger(__name__)
@@ -27,6 +30,7 @@ class Scoring:
     metrics: tuple[str, ...] = ("bleu", "rouge", "cider")
     official: bool = False
     time_limit: float | None = None  # For each Java program, in seconds.
+    validation_metric: str = "CIDEr"
 
 
 def numbered(candidates: Texts, references: Sequence[Texts]) -> tuple[dict, dict]:
@@ -60,6 +64,12 @@ METRICS: dict[str, tuple[str, Callable[[Texts, Sequence[Texts], float], Scores],
 }
 _BASE_SECONDS = 300
 
+Metric = Callable[[Texts, Sequence[Texts]], float]
+# What may pick the best checkpoint. Ours are computed anyway, so they need no function here.
+VALIDATION_METRICS: Registry[Metric | None] = Registry(
+    "metric", dict.fromkeys(("CIDEr", "BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "ROUGE-L"))
+)
+
 
 def score_captions(candidates: Texts, references: Sequence[Texts], scoring: Scoring) -> Scores:
     """Scores on the papers' scale (x100). A metric that cannot be had is absent, with a warning."""
@@ -85,4 +95,9 @@ def score_captions(candidates: Texts, references: Sequence[Texts], scoring: Scor
                 scores |= scorer(guesses, truth, seconds(per_picture))
             except ScorerError as error:
                 log.warning("No %s: %s", title, error)
-    return {metric: 100 * float(value) for metric, value in scores.items()}
+    scores = {metric: 100 * float(value) for metric, value in scores.items()}
+    if own := VALIDATION_METRICS[name := scoring.validation_metric]:
+        scores[name] = float(own(candidates, references))
+        if not math.isfinite(scores[name]):
+            raise UserError(f"The metric {name!r} gave {scores[name]}. It must give a number.")
+    return scores

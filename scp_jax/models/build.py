@@ -1,4 +1,4 @@
-"""Builds the model that a config names. A new model is a file and a line in `MODELS`."""
+"""Builds the model that a config names."""
 
 import dataclasses
 from collections.abc import Callable
@@ -27,10 +27,10 @@ from scp_jax.models.recurrent.plain import LstmA3, LstmA4, LstmA5, Nic
 from scp_jax.models.recurrent.up_down import UpDown
 from scp_jax.models.scp import Scp
 from scp_jax.models.transformer import Transformer
-from scp_jax.ops import compute_dtype
-from scp_jax.runtime.errors import choose
+from scp_jax.ops import MATRICES, compute_dtype
+from scp_jax.runtime.errors import UserError, choose
+from scp_jax.runtime.registry import Registry
 from scp_jax.text.language import Language
-from scp_jax.text.lexicon import relation_table
 
 Params = dict[str, Any]
 Builder = Callable[[Config, Language], CaptionModel]
@@ -89,13 +89,13 @@ def _transformer(config: Config, language: Language) -> CaptionModel:
 
 def _scp(config: Config, language: Language) -> CaptionModel:
     model, blocks = config.model, _blocks(config)
-    join, layer = GRAPHS[model.graph]
+    join, layer = choose(GRAPHS, model.graph, "model.graph")
     return Scp(
         _encoder(config, language),
         _decoder(config, language, sources=2),
         ConceptQueries(blocks, model.concept_layers, model.queries, len(language.concepts)),
         [layer(blocks.dtype) for _ in range(model.graph_layers)] if layer else [],
-        relation_table(language.lexicon, language.concepts),
+        language,
         join,
         model.naming == "distinct",
     )
@@ -112,7 +112,7 @@ def _recurrent(core: type[Core]) -> Builder:
     return build
 
 
-MODELS: dict[str, Builder] = {
+_BUILT_IN: dict[str, Builder] = {
     "scp": _scp,
     "transformer": _transformer,
     "nic": _recurrent(Nic),
@@ -124,6 +124,7 @@ MODELS: dict[str, Builder] = {
     "lstm_a5": _recurrent(LstmA5),
     "nbt": _recurrent(Nbt),
 }
+MODELS = Registry("model", _BUILT_IN)
 
 
 def build_model(config: Config, language: Language) -> CaptionModel:
@@ -142,4 +143,10 @@ def initial_params(model: CaptionModel, spec: FeatureSpec, seed: int) -> Params:
 
 def variable_shapes(model: CaptionModel, spec: FeatureSpec) -> dict[str, Any]:
     """What `model.init` gives, with shapes in place of arrays."""
-    return dict(jax.eval_shape(lambda: _initialiser(model, spec)(jax.random.key(0))))
+    shapes = dict(jax.eval_shape(lambda: _initialiser(model, spec)(jax.random.key(0))))
+    if state := shapes.keys() - {"params", MATRICES}:
+        raise UserError(
+            f"{type(model).__name__} has variables in {min(state)!r}, but only parameters are "
+            "trained and saved. In place of BatchNorm, use LayerNorm or GroupNorm."
+        )
+    return shapes

@@ -1,5 +1,7 @@
 """The concept graph, and the weighted graph network that runs on it (eq. 10-11)."""
 
+from collections.abc import Callable
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,45 +11,47 @@ from jaxtyping import Array, Bool, Float, Int
 from scp_jax.data.batch import Pictures
 from scp_jax.models.layers import layer_norm
 from scp_jax.ops import Dense, masked_softmax
-from scp_jax.text.lexicon import LEFT, NO_EDGE, RIGHT, SELF
+from scp_jax.runtime.registry import Registry
+from scp_jax.text.language import Language
+from scp_jax.text.lexicon import LEFT, NO_EDGE, RIGHT, SELF, relation_table
 
 Names = Int[Array, "batch nodes"]
-Table = Int[Array, "concepts concepts"]
 Relations = Int[Array, "batch nodes nodes"]
+Joined = Bool[Array, "batch nodes nodes"]
+Join = Callable[[Names, Language, Pictures], Relations | Joined]
 
 _POSITIONS = {"self": SELF, "left": LEFT, "right": RIGHT}
 
 
-def lexicon_graph(names: Names, table: Table, pictures: Pictures | None = None) -> Relations:
+def lexicon_graph(names: Names, language: Language, pictures: Pictures) -> Relations:
     """Joins the nodes whose names the lexicon pairs."""
-    return _with_loops(table[names[:, :, None], names[:, None, :]])
+    table = jnp.asarray(relation_table(language.lexicon, language.concepts))
+    return table[names[:, :, None], names[:, None, :]]
 
 
-def empty_graph(names: Names, table: Table, pictures: Pictures) -> Relations:
-    return _by_index(jnp.zeros((*names.shape, names.shape[1]), bool))
+def empty_graph(names: Names, language: Language, pictures: Pictures) -> Joined:
+    return jnp.zeros((*names.shape, names.shape[1]), bool)
 
 
-def complete_graph(names: Names, table: Table, pictures: Pictures) -> Relations:
-    return _by_index(jnp.ones((*names.shape, names.shape[1]), bool))
+def complete_graph(names: Names, language: Language, pictures: Pictures) -> Joined:
+    return jnp.ones((*names.shape, names.shape[1]), bool)
 
 
-def random_graph(names: Names, table: Table, pictures: Pictures) -> Relations:
+def random_graph(names: Names, language: Language, pictures: Pictures) -> Joined:
     """Joins each pair with a chance of a half. A checksum of its features seeds a picture."""
     bits = jax.lax.bitcast_convert_type(pictures.features.astype(jnp.float16), jnp.uint16)
     seeds = bits.astype(jnp.uint32).sum(axis=(1, 2), where=pictures.mask[..., None])
     shape = (names.shape[1],) * 2
     drawn = jax.vmap(lambda seed: jax.random.bernoulli(jax.random.key(seed), shape=shape))(seeds)
-    return _by_index(jnp.triu(drawn) | jnp.triu(drawn).mT)
+    return jnp.triu(drawn) | jnp.triu(drawn).mT
 
 
-def _by_index(joined: Bool[Array, "batch nodes nodes"]) -> Relations:
-    """Without a lexicon to order a pair, the nodes' own order does."""
-    node = jnp.arange(joined.shape[1])
-    return _with_loops(jnp.where(joined, jnp.where(node[:, None] < node, RIGHT, LEFT), NO_EDGE))
-
-
-def _with_loops(relations: Relations) -> Relations:
-    return jnp.where(jnp.eye(relations.shape[1], dtype=bool), SELF, relations)
+def as_relations(edges: Relations | Joined) -> Relations:
+    """Adds the self-loops. Where edges have no left and right, the nodes' own order gives them."""
+    node = jnp.arange(edges.shape[1])
+    if edges.dtype == bool:
+        edges = jnp.where(edges, jnp.where(node[:, None] < node, RIGHT, LEFT), NO_EDGE)
+    return jnp.where(node[:, None] == node, SELF, edges)
 
 
 class WeightedGraphLayer(nn.Module):
@@ -90,10 +94,11 @@ class MlpGraphLayer(WeightedGraphLayer):
 
 
 # The rows of Table 3: how nodes are joined, and the layer that runs on that, if any.
-GRAPHS = {
+_BUILT_IN: dict[str, tuple[Join, type[WeightedGraphLayer] | None]] = {
     "pmi": (lexicon_graph, WeightedGraphLayer),
     "none": (empty_graph, None),
     "random": (random_graph, WeightedGraphLayer),
     "complete": (complete_graph, WeightedGraphLayer),
     "mlp": (complete_graph, MlpGraphLayer),
 }
+GRAPHS = Registry("concept graph", _BUILT_IN)

@@ -1,26 +1,26 @@
 """The structured concept predictor (Wang et al., 2023): a Transformer with a concept branch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Int8
+from jaxtyping import Array, Bool
 
 from scp_jax.data.batch import Captions, Pictures
 from scp_jax.models.concept_queries import ConceptQueries, asymmetric_loss
 from scp_jax.models.decoder import Source
-from scp_jax.models.graph import Names, Relations, Table, WeightedGraphLayer
+from scp_jax.models.graph import Join, WeightedGraphLayer, as_relations
 from scp_jax.models.interface import ConceptEdits, ConceptGraph, Memory, Noise, Scored
 from scp_jax.models.naming import name_nodes
 from scp_jax.models.transformer import Transformer
+from scp_jax.text.language import Language
 
 
 class Scp(Transformer):
     concept_queries: ConceptQueries
     graph: Sequence[WeightedGraphLayer]
-    relation_table: Int8[np.ndarray, "concepts concepts"]
-    join: Callable[[Names, Table, Pictures], Relations]
+    language: Language
+    join: Join
     distinct_names: bool
 
     def encode(
@@ -29,7 +29,7 @@ class Scp(Transformer):
         memory = super().encode(pictures, noise, edits)
         nodes, logits = self.concept_queries(memory, noise)
         names = name_nodes(logits, edits, self.distinct_names)
-        relations = self.join(names, jnp.asarray(self.relation_table), pictures)
+        relations = as_relations(self.join(names, self.language, pictures))
         weights = jnp.broadcast_to(jnp.eye(names.shape[1]), relations.shape)
         for layer in self.graph:
             nodes, weights = layer(nodes, relations)

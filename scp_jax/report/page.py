@@ -56,8 +56,8 @@ def write_run_page(target: Path, workdir: Path, stage: str | None = None) -> Non
     stage, galleries, note = stage or next(reversed(scores), CAPTION_STAGES[0]), {}, ""
     if stage in scores:
         split = "test" if "test" in scores[stage] else "val"
-        model = TrainedModel(str(workdir), stage, attention=True)
         try:
+            model = TrainedModel(str(workdir), stage, attention=True)
             galleries = _galleries(model, split, results.captions(stage, split))
             note = f"Pictures of the {split} split, captioned after {stage.upper()}."
         except UserError as error:

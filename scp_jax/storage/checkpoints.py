@@ -27,13 +27,13 @@ class Progress:
 
     epoch: int = 0  # The epochs that are trained and validated.
     step: int = 0
-    validation_cider: float | None = None  # None in the middle of an epoch.
+    score: float | None = None  # On the validation split. None in the middle of an epoch.
     share: float = 0.0  # Of the next epoch's steps.
     unlogged: list[dict[str, float]] = dataclasses.field(default_factory=list)
 
     @property
     def name(self) -> str:
-        return f"{self.step}-midway" if self.validation_cider is None else str(self.step)
+        return f"{self.step}-midway" if self.score is None else str(self.step)
 
 
 class Checkpoints:
@@ -110,14 +110,20 @@ class Checkpoints:
 
     def _progress(self, folder: Path) -> Progress:
         try:
-            return Progress(**checksummed.read_note(folder))
+            note = checksummed.read_note(folder)
         except checksummed.DamageError as error:
             raise _damaged(folder, str(error)) from None
+        return Progress(**with_score(note))
+
+
+def with_score(progress: dict[str, Any]) -> dict[str, Any]:
+    """A stored `Progress` in today's form. Version 1 of the run folder had only CIDEr."""
+    return {"score" if key == "validation_cider" else key: v for key, v in progress.items()}
 
 
 def _best(saved: Iterable[Progress]) -> Progress | None:
-    validated = [progress for progress in saved if progress.validation_cider is not None]
-    return max(validated, key=lambda s: (s.validation_cider, s.step), default=None)
+    validated = [progress for progress in saved if progress.score is not None]
+    return max(validated, key=lambda s: (s.score, s.step), default=None)
 
 
 def _silence_echoes() -> None:

@@ -9,17 +9,26 @@ from typing import Any
 from flax.traverse_util import flatten_dict
 
 from scp_jax import ops
-from scp_jax.config import Config, resolve
+from scp_jax.config import Config, flatten, resolve
 from scp_jax.data.store import FeatureSpec
-from scp_jax.models.build import Params, build_model, variable_shapes
+from scp_jax.models.build import MODELS, Params, build_model, variable_shapes
+from scp_jax.models.graph import GRAPHS
 from scp_jax.models.interface import CaptionModel
 from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.registry import Registry
 from scp_jax.text.language import Language
 from scp_jax.text.lexicon import Pair
 from scp_jax.text.objects import ObjectClass
+from scp_jax.vision.extractors import TOWERS
 
 PARTS = ("config", "vocabulary", "concepts", "lexicon")
+# The config keys whose code a saved model needs, if it is to caption.
+MODEL_PARTS: dict[str, Registry[Any]] = {
+    "model.name": MODELS,
+    "model.graph": GRAPHS,
+    "extractor.name": TOWERS,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +38,18 @@ class Run:
     config: Config
     language: Language
     features: FeatureSpec
+    # As stored: the file or package that each of MODEL_PARTS came from, unless it is ours.
+    extensions: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
+
+    def check_installed(self, name: str) -> None:
+        settings = flatten(self.config)
+        for key, registry in MODEL_PARTS.items():
+            if key in self.extensions and settings[key] not in registry:
+                raise UserError(
+                    f"{name} needs the {registry.kind} {settings[key]!r}, which is not installed. "
+                    f"It came from {self.extensions[key]!r}. Install that package, or give that "
+                    "file or module with --import (in Python, import it first)."
+                )
 
     @functools.cached_property
     def model(self) -> CaptionModel:
@@ -66,7 +87,8 @@ def read_description(folder: Path, header: Mapping[str, Any], fix: str) -> Run:
         if unknown := {word for pair in pairs for word in pair[:2]} - set(concepts):
             raise ValueError(f"{min(unknown)!r} is in the lexicon and is no concept")
         language = Language(tuple(vocabulary), tuple(concepts), pairs, objects)
-        return Run(resolve(settings), language, FeatureSpec(**header["features"]))
+        config, features = resolve(settings, stored=True), FeatureSpec(**header["features"])
+        return Run(config, language, features, dict(header.get("extensions", {})))
     except (UserError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"A JSON file in {folder} is damaged ({error}). {fix}") from None
 
@@ -79,7 +101,8 @@ def write_description(header_file: Path, header: Mapping[str, Any], run: Run) ->
         files.write_json(
             header_file.parent / f"{name}.json", value, 1 if name == "config" else None
         )
-    objects = {"objects": language.objects} if language.objects else {}
-    files.write_json(
-        header_file, {**header, "features": dataclasses.asdict(run.features), **objects}
-    )
+    settings = flatten(run.config)
+    origins = {key: own.origins.get(settings[key]) for key, own in MODEL_PARTS.items()}
+    optional = {"objects": language.objects, "extensions": {k: v for k, v in origins.items() if v}}
+    header = {**header, "features": dataclasses.asdict(run.features)}
+    files.write_json(header_file, header | {key: v for key, v in optional.items() if v})

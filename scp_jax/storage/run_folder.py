@@ -18,7 +18,10 @@ from scp_jax.storage.description import Run, read_description, write_description
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-_MODEL_KEYS = ("seed", "model.", "text.", "extractor.name", "extractor.grid", "extractor.pooled")
+_MODEL_KEYS = (
+    "seed", "validation_metric", "model.", "text.", "extractor.name", "extractor.grid",
+    "extractor.pooled",
+)  # fmt: skip
 _RESTORE = "Restore it from a copy, or train again in a new folder."
 
 
@@ -67,9 +70,9 @@ class RunFolder:
         stored = self.read()
         before, after = flatten(stored.config), flatten(run.config)
         changes = {
-            key: f"{key} was {before[key]!r} and is now {value!r}"
+            key: f"{key} was {before.get(key)!r} and is now {value!r}"
             for key, value in after.items()
-            if value != before[key]
+            if value != before.get(key)
         }
         way_out = (
             "Go back to that, or give a new --workdir; --config.data.features can share a store."
@@ -84,6 +87,9 @@ class RunFolder:
             raise UserError(
                 f"{self.path} belongs to another model: {'; '.join(conflicts)}. {way_out}"
             )
+        for stage in begun:
+            if change := changes.get(f"{stage}.optimizer"):
+                raise UserError(f"{self.path} has begun that stage, but {change}. {way_out}")
         # Accumulation changes how a batch is computed, and not what comes of it.
         settled = {key: c for key, c in changes.items() if not key.endswith(".accumulate")}
         for earlier, later in itertools.combinations(STAGE_TITLES, 2):

@@ -32,7 +32,12 @@ def open_model(name: str, stage: str | None = None) -> SavedModel:
     """Of a run folder, the best checkpoint of `stage`, or of its last stage."""
     if stage not in (None, *CAPTION_STAGES):
         raise UserError(f"There is no stage {stage!r}. Give {' or '.join(CAPTION_STAGES)}.")
-    folder = _find(name)
+    saved = _open(name, _find(name), stage)
+    saved.run.check_installed(name)
+    return saved
+
+
+def _open(name: str, folder: Path, stage: str | None) -> SavedModel:
     if (folder / "run.json").exists():
         run_folder = RunFolder(folder)
         run, stage = run_folder.read(), stage or run_folder.last_stage()

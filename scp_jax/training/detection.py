@@ -18,14 +18,14 @@ from scp_jax.runtime.devices import Program
 from scp_jax.runtime.prefetching import chunks, prefetch
 from scp_jax.storage.description import Run
 from scp_jax.text.corpus import Corpus
-from scp_jax.training.stage import Stage, Validation
+from scp_jax.training.stage import DETECTOR, Stage, Validation
 from scp_jax.training.update import Terms
 
 _BATCH_SIZE = 64
 
 
 class DetectorStage(Stage):
-    name, scope = "detector", ("encoder", "detector")
+    name, scope = "detector", DETECTOR
     _detect: Program | None = None
 
     @classmethod

@@ -1,5 +1,6 @@
 """The loop that trains a stage: epochs of steps, each followed by validation and a checkpoint."""
 
+import functools
 import logging
 import time
 import zlib
@@ -18,9 +19,10 @@ from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.progress import progress_bar
 from scp_jax.storage.checkpoints import Progress
 from scp_jax.training.on_device import copy_to_devices
+from scp_jax.training.optimizer import TrainState, initial_state, learning_rate
 from scp_jax.training.recorder import Recorder
 from scp_jax.training.stage import Stage, Validation
-from scp_jax.training.update import Shared, TrainState, initial_state, learning_rate, make_step
+from scp_jax.training.update import Shared, make_step
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +43,8 @@ class Trainer:
         self._features = hosts.together(
             lambda: copy_to_devices(self.loader, self.devices, self._config.data.on_device)
         )
-        self._update = self.devices.compile_update(make_step(stage.objective, stage.config))
+        step = make_step(stage.objective, stage.config, stage.frozen)
+        self._update = self.devices.compile_update(step)
         self._constants = self.devices.replicate(stage.constants)
         self._steps = -(-len(self.loader) // stage.config.batch_size)
 
@@ -63,12 +66,13 @@ class Trainer:
         self._epoch, self._step = at.epoch + 1, at.step
         self._done = round(at.share * self._steps)  # Steps of this epoch.
         self._unlogged: list[Any] = list(at.unlogged)
+        begin = functools.partial(initial_state, config=self.stage.config)
         if at.step:
             more = f" and {self._done} of {self._steps} steps" if self._done else ""
             log.info("Resuming %s after epoch %d%s.", self.stage.name, at.epoch, more)
-            state = TrainState(*checkpoints.restore(at, *jax.eval_shape(initial_state, shapes)))
+            state = TrainState(*checkpoints.restore(at, *jax.eval_shape(begin, shapes)))
         else:
-            state = initial_state(first_params())
+            state = begin(first_params())
         self._state = self.devices.replicate(state)
         return at
 
@@ -111,10 +115,11 @@ class Trainer:
             raise self._diverged("the model's output", self._step + 1)
         self._log(line | {f"val/{key}": value for key, value in measured.items()})
         # Without a validation score every epoch ties, and the latest counts as the best.
-        cider = measured.get("CIDEr", 0.0)
-        self.recorder.save(Progress(self._epoch, self._step, cider), self._state)
-        if "CIDEr" in measured:
-            log.info("%s epoch %d: validation CIDEr %.1f", self.stage.name, self._epoch, cider)
+        metric = self._config.validation_metric
+        score = measured.get(metric, 0.0)
+        self.recorder.save(Progress(self._epoch, self._step, score), self._state)
+        if metric in measured:
+            log.info("%s epoch %d: validation %s %.1f", self.stage.name, self._epoch, metric, score)
         self._epoch, self._done = self._epoch + 1, 0
 
     def _save_midway(self) -> None:

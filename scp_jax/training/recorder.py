@@ -11,7 +11,7 @@ import numpy as np
 from scp_jax.runtime import hosts, stopping
 from scp_jax.storage.checkpoints import Checkpoints, Progress
 from scp_jax.storage.training_log import TrainingLog
-from scp_jax.training.update import TrainState
+from scp_jax.training.optimizer import TrainState
 
 
 class Recorder:
@@ -49,7 +49,7 @@ class Recorder:
 
     def save(self, progress: Progress, state: TrainState) -> None:
         """Training goes on while the checkpoint is written."""
-        if progress.validation_cider is None and progress.step == self._saved_step:
+        if progress.score is None and progress.step == self._saved_step:
             return
 
         def begin() -> None:
@@ -69,7 +69,7 @@ class Recorder:
             self._wait()
             self._log.flush()
             for saved in self.checkpoints.saved():
-                if saved.validation_cider is None and saved.step >= step:
+                if saved.score is None and saved.step >= step:
                     self.checkpoints.remove(saved)
             latest = self.checkpoints.latest()
             return str(self.checkpoints.folder / latest.name) if latest else None

@@ -1,13 +1,16 @@
-"""CIDEr-D (Vedantam et al., 2015) on the device. The end token counts as a word."""
+"""SCST's rewards, and ours: CIDEr-D (Vedantam et al., 2015) on the device."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from scp_jax.runtime.registry import Registry
 from scp_jax.text.cider import ORDERS, cider_of_counts
-from scp_jax.text.vocabulary import PAD
+from scp_jax.text.vocabulary import END, PAD
 
 
 class IdfTable(NamedTuple):
@@ -28,6 +31,41 @@ class References(NamedTuple):
     lengths: Int[Array, "batch references"]  # Zero where there is no reference.
 
 
+class Candidates(NamedTuple):
+    """What a reward function is given."""
+
+    words: Int[Array, "batch captions length"]  # Ids in the vocabulary, then END, then PAD.
+    references: References
+    cider: Float[Array, "batch captions"]  # It is computed only if it is used.
+    vocabulary: Sequence[str]
+
+
+Reward = Callable[[Candidates], Float[Array, "batch captions"]]
+REWARDS: Registry[Reward] = Registry("reward", {"cider": lambda candidates: candidates.cider})
+
+
+def text_reward(judge: Callable[[list[str], list[list[str]]], float]) -> Reward:
+    """A reward from plain Python: `judge(caption, references)`, each as a list of words."""
+
+    def reward(candidates: Candidates) -> Float[Array, "batch captions"]:
+        def spelled(ids: np.ndarray) -> list[str]:
+            return [candidates.vocabulary[n] for n in ids if n not in (PAD, END)]
+
+        def on_host(*arrays: Array) -> np.ndarray:
+            words, truth, segments = map(np.asarray, arrays)
+            rewards = np.zeros(words.shape[:2], np.float32)
+            for row, own in enumerate(segments):
+                # A row that only fills the batch has no references.
+                if references := [spelled(truth[row, own == n]) for n in range(own.max() + 1)]:
+                    rewards[row] = [judge(spelled(caption), references) for caption in words[row]]
+            return rewards
+
+        shape = jax.ShapeDtypeStruct(candidates.words.shape[:2], jnp.float32)
+        return jax.pure_callback(on_host, shape, candidates.words, *candidates.references[:2])
+
+    return reward
+
+
 def ngram_key(*words: UInt32[Array, "*shape"]) -> tuple[Array, Array]:
     """An exact key for one to four 16-bit word ids, as two 32-bit halves."""
     a, b, c, d = (*words, *[words[0] * 0] * (ORDERS - len(words)))
@@ -37,7 +75,7 @@ def ngram_key(*words: UInt32[Array, "*shape"]) -> tuple[Array, Array]:
 def cider_d(
     candidates: Int[Array, "batch captions length"], references: References, table: IdfTable
 ) -> Float[Array, "batch captions"]:
-    """On pycocoevalcap's scale, where 1.0 is a paper's 100."""
+    """On pycocoevalcap's scale, where 1.0 is a paper's 100. The end token counts as a word."""
     high, low, whole = _ngrams(candidates)  # [batch, captions, orders, length]
     their_high, their_low, _ = _ngrams(references.words[:, None])
     idf = jnp.where(whole, _look_up(table, high, low), 0)

@@ -16,15 +16,16 @@ from scp_jax.inference.policy import Policy, as_captions
 from scp_jax.models.build import Params
 from scp_jax.models.interface import Memory
 from scp_jax.ops import with_prepared
+from scp_jax.runtime.errors import UserError
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.vocabulary import PAD
 from scp_jax.training.references import ReferenceBatches
-from scp_jax.training.reward import IdfTable, cider_d
+from scp_jax.training.reward import REWARDS, Candidates, IdfTable, cider_d
 from scp_jax.training.stage import Stage
 from scp_jax.training.update import Terms
 
 
-class Candidates(NamedTuple):
+class Drawn(NamedTuple):
     words: Int[Array, "batch captions length"]
     rewards: Float[Array, "batch captions"]
     advantages: Float[Array, "batch captions"]
@@ -58,7 +59,7 @@ class ScstStage(Stage):
         self.constants, self._max_length = batches.table, self.run.config.text.max_words + 1
 
     def objective(
-        self, params: Params, table: IdfTable, batch: Batch, drawn: Candidates | None = None
+        self, params: Params, table: IdfTable, batch: Batch, drawn: Drawn | None = None
     ) -> Terms:
         policy = Policy(self.run.model, params)
         memory = policy.encode(batch.pictures, batch.keys[:, 0])
@@ -75,17 +76,29 @@ class ScstStage(Stage):
         statistics = {"reward": 100 * rewards.mean(axis=1), "words": tokens / words.shape[1] - 1}
         return Terms(loss.sum(axis=1), tokens, scored.losses, statistics, drawn)
 
-    def _draw(self, memory: Memory, table: IdfTable, batch: Batch, params: Params) -> Candidates:
+    def _draw(self, memory: Memory, table: IdfTable, batch: Batch, params: Params) -> Drawn:
         config, policy = self.config, Policy(self.run.model, params)
         search = policy.search(memory, config.samples, self._max_length)
         if config.candidates == "beam":
             words = beam_search(search, config.samples, self.run.config.decode.length_penalty).words
         else:
             words = sample(search, jax.random.wrap_key_data(batch.keys, impl="threefry2x32")).words
-        rewards = cider_d(words, batch.text, table)
+        rewards = self._reward(words, table, batch)
         if config.baseline == "greedy":
             greedy = beam_search(policy.search(memory, 1, self._max_length)).words
-            baseline = cider_d(greedy, batch.text, table)
+            baseline = self._reward(greedy, table, batch)
         else:
             baseline = mean_of_others(rewards)
-        return Candidates(words, rewards, rewards - baseline)
+        return Drawn(words, rewards, rewards - baseline)
+
+    def _reward(
+        self, words: Int[Array, "batch captions length"], table: IdfTable, batch: Batch
+    ) -> Float[Array, "batch captions"]:
+        name, cider = self.config.reward, cider_d(words, batch.text, table)
+        rewards = REWARDS[name](Candidates(words, batch.text, cider, self.run.language.vocabulary))
+        if jnp.shape(rewards) != cider.shape:
+            raise UserError(
+                f"The reward {name!r} gave the shape {jnp.shape(rewards)}. It must give a number "
+                f"for each picture and candidate: {cider.shape}."
+            )
+        return jnp.where(batch.real[:, None], rewards, 0).astype(jnp.float32)

@@ -12,10 +12,13 @@ from scp_jax.data.inputs import Inputs
 from scp_jax.data.loader import TextBatches
 from scp_jax.inference.evaluation import evaluate
 from scp_jax.inference.prediction import Predictor
+from scp_jax.metrics.scores import Scoring
 from scp_jax.models.build import Params
 from scp_jax.storage.description import Run
 from scp_jax.text.corpus import Corpus
 from scp_jax.training.update import Terms
+
+DETECTOR = "encoder", "detector"  # The path to its parameters. Only its own stage changes them.
 
 
 class Validation(NamedTuple):
@@ -33,6 +36,7 @@ class Stage:
     def __init__(self, run: Run, corpus: Corpus) -> None:
         self.run = run
         self.config: StageConfig = getattr(run.config, self.name)
+        self.frozen = DETECTOR if run.model.detector and not self.scope else ()
         self.set_up(corpus)
 
     @classmethod
@@ -52,4 +56,5 @@ class Stage:
 
     def validate(self, params: Params, on: Validation) -> dict[str, float] | None:
         """Scores and diagnostics, or None if the model's output is not finite."""
-        return evaluate(on.predictor, params, on.inputs, on.examples).measured()
+        scoring = Scoring(validation_metric=self.run.config.validation_metric)
+        return evaluate(on.predictor, params, on.inputs, on.examples).measured(scoring)

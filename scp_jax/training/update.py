@@ -1,6 +1,5 @@
-"""What the XE and SCST steps share: the objective's form (eq. 15), and the optimizer."""
+"""The training step that all stages share: the objective's form (eq. 15), and its gradient."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -14,13 +13,9 @@ from scp_jax.data.batch import Batch
 from scp_jax.models.build import Params
 from scp_jax.runtime.devices import Total
 from scp_jax.training.on_device import DeviceFeatures
+from scp_jax.training.optimizer import TrainState, apply_gradients
 
 Metrics = dict[str, Float[Array, ""]]
-
-
-class TrainState(NamedTuple):
-    params: Params
-    moments: optax.ScaleByAdamState
 
 
 class Shared(NamedTuple):
@@ -44,22 +39,8 @@ class Terms(NamedTuple):
 Objective = Callable[[Params, Any, Batch, Any], Terms]
 
 
-def initial_state(params: Params) -> TrainState:
-    return TrainState(params, optax.scale_by_adam().init(params))
-
-
-def learning_rate(config: StageConfig, progress: float) -> float:
-    """A linear warm-up, then the decay. `progress` runs from 0 to 1 over the stage."""
-    if progress < config.warmup:
-        return config.learning_rate * progress / config.warmup
-    if config.decay == "constant":
-        return config.learning_rate
-    decayed = (progress - config.warmup) / (1 - config.warmup)
-    return config.learning_rate * (1 + math.cos(math.pi * decayed)) / 2
-
-
 def make_step(
-    objective: Objective, config: StageConfig
+    objective: Objective, config: StageConfig, frozen: tuple[str, ...] = ()
 ) -> Callable[[TrainState, Shared, Batch, Total], tuple[TrainState, Metrics]]:
     """One device's part of a training step."""
 
@@ -74,22 +55,11 @@ def make_step(
         differentiate = _at_once if config.accumulate == 1 else _in_parts
         gradients, metrics = total(differentiate(terms_of, state.params, batch, config, total))
         metrics["gradient_norm"] = optax.tree.norm(gradients)
-        clipped, _ = optax.clip(config.gradient_clip).update(gradients, optax.EmptyState())
-        direction, moments = optax.scale_by_adam().update(clipped, state.moments)
-        if config.weight_decay:
-            decaying = jax.tree.map(_decaying, state.params, moments.nu)
-            direction = optax.tree.add_scale(direction, config.weight_decay, decaying)
         # Waiting for the norm, hence for every gradient, lets the weights change in place.
         rate = jnp.where(jnp.isfinite(metrics["gradient_norm"]), shared.learning_rate, 0)
-        params = optax.tree.add_scale(state.params, -rate, direction)
-        return TrainState(params, moments), metrics
+        return apply_gradients(state, gradients, rate, config, frozen), metrics
 
     return step
-
-
-def _decaying(weights: Float[Array, "*shape"], squares: Float[Array, "*shape"]) -> Array:
-    """What AdamW shrinks: no bias or gain, and nothing frozen, which has never had a gradient."""
-    return jnp.where((weights.ndim > 1) & (squares > 0), weights, 0)
 
 
 def _loss_share(

@@ -1,4 +1,4 @@
-"""Feature extractors (eq. 1). A new one is a `Tower` and a line in `TOWERS`."""
+"""Feature extractors (eq. 1)."""
 
 import functools
 import math
@@ -15,6 +15,7 @@ from scp_jax.data.regions.importer import region_spec
 from scp_jax.data.store import FeatureSpec
 from scp_jax.ops import compute_dtype
 from scp_jax.runtime.errors import UserError, choose
+from scp_jax.runtime.registry import Registry
 from scp_jax.vision.clip import RESNET_CHANNELS, clip_resnet101_tower, clip_vit_tower
 from scp_jax.vision.siglip import siglip_tower
 from scp_jax.vision.tower import Preprocessing, Tower, only_size
@@ -32,12 +33,13 @@ def _pixels_tower(config: ExtractorConfig) -> Tower:
     return Tower(Preprocessing(size), config.grid, 3 * _PIXEL_PATCH**2, apply)
 
 
-TOWERS: dict[str, Callable[[ExtractorConfig], Tower]] = {
+_BUILT_IN: dict[str, Callable[[ExtractorConfig], Tower]] = {
     "pixels": _pixels_tower,
     "siglip": siglip_tower,
     "clip_resnet101": clip_resnet101_tower,
     "clip_vit": clip_vit_tower,
 }
+TOWERS = Registry("image tower", _BUILT_IN)
 
 
 def feature_shape(config: ExtractorConfig) -> FeatureSpec:

@@ -25,12 +25,12 @@ class Preprocessing:
 
     def __str__(self) -> str:
         """This is stored with the features, so its wording is fixed."""
-        if not self.crop:
-            return f"RGB, bicubic to {self.size}x{self.size}, scaled to [-1, 1]"
-        return (
-            f"RGB, short side bicubic to {self.size}, centre crop, "
-            f"mean {self.mean}, deviation {self.deviation}"
-        )
+        scaling = f"mean {self.mean}, deviation {self.deviation}"
+        if self.crop:
+            return f"RGB, short side bicubic to {self.size}, centre crop, {scaling}"
+        if {*self.mean, *self.deviation} == {0.5}:
+            scaling = "scaled to [-1, 1]"
+        return f"RGB, bicubic to {self.size}x{self.size}, {scaling}"
 
     def pixels(self, data: bytes, place: object) -> UInt8[np.ndarray, "size size 3"]:
         return self.fit(decode_picture(data, place))

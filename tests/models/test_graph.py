@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from scp_jax.models.graph import MlpGraphLayer, lexicon_graph
+from scp_jax.models.graph import MlpGraphLayer, as_relations, lexicon_graph
 from scp_jax.models.interface import ConceptEdits
 from scp_jax.models.naming import name_nodes
-from scp_jax.text.lexicon import LEFT, NO_EDGE, RIGHT, SELF, relation_table
+from scp_jax.text.lexicon import LEFT, NO_EDGE, RIGHT, SELF
 from tests.support import paper
 from tests.support.tiny import randomised, tiny
 
@@ -16,7 +16,7 @@ LOGITS = np.array([[[5.0, 4, 0, 0], [0, 1, 0, 0], [0, 0, 3, 2]]])
 def test_device_graph_joins_what_the_lexicon_pairs():
     language = tiny().language
     names = np.random.default_rng(0).integers(len(language.concepts), size=(20, 8))
-    built = np.asarray(lexicon_graph(names, relation_table(language.lexicon, language.concepts)))
+    built = np.asarray(as_relations(lexicon_graph(names, language, None)))
     for row, relations in zip(names, built, strict=True):
         words = [language.concepts[name] for name in row]
         assert_array_equal(relations, paper.graph(words, language.lexicon))

@@ -12,6 +12,7 @@ from scp_jax.data.store import FeatureSpec
 from scp_jax.decoding.beam import beam_search
 from scp_jax.inference.policy import Policy, as_captions
 from scp_jax.models.build import MODELS
+from scp_jax.models.graph import complete_graph
 from scp_jax.storage.description import Run
 from scp_jax.text.language import Language
 from scp_jax.text.vocabulary import PAD, START
@@ -94,9 +95,8 @@ def learning(t):
     concepts = np.eye(7, len(t.language.concepts), dtype=bool)
     model = t.model
     # Untrained queries need not name concepts that are joined.
-    if hasattr(model, "relation_table"):
-        table = np.random.default_rng(0).integers(2, 4, model.relation_table.shape)
-        model = model.clone(relation_table=table)
+    if hasattr(model, "join"):
+        model = model.clone(join=complete_graph)
 
     def loss(params):
         policy = Policy(model, params)

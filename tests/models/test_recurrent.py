@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 
 from scp_jax.data.packing import pack
 from scp_jax.decoding.beam import beam_search
-from scp_jax.models.build import MODELS, _recurrent
 from scp_jax.models.recurrent.att_fcn import attention_regulariser
 from scp_jax.text.vocabulary import START
 from tests.support import decoders
@@ -47,10 +46,10 @@ def test_att_fcns_regulariser_is_the_papers_with_p_2_and_q_one_half():
     assert_allclose(attention_regulariser(weights, captions), [total / 7], rtol=1e-5)
 
 
-def test_the_manuals_new_decoder_works(monkeypatch):
-    manual, defined = (Path(__file__).parents[2] / "docs/tdm.md").read_text(encoding="utf-8"), {}
-    exec(manual.partition("```python")[2].partition("```")[0], defined)
-    monkeypatch.setitem(MODELS, "always_looking", _recurrent(defined["AlwaysLooking"]))
+@pytest.mark.usefixtures("own_registries")
+def test_the_manuals_new_decoder_works():
+    manual = (Path(__file__).parents[2] / "docs/tdm.md").read_text(encoding="utf-8")
+    exec(manual.partition("```python")[2].partition("```")[0], {"__name__": "manual"})
     t = tiny({"model.name": "always_looking"})
     caption = jax.jit(lambda p: beam_search(t.policy.search(t.policy.encode(p), 2, t.max_length)))
     chances = caption(t.pictures(2)).log_probabilities[:, 0]

@@ -14,9 +14,10 @@ from scp_jax.inference.policy import as_captions
 from scp_jax.models.concept_queries import asymmetric_loss
 from scp_jax.runtime.devices import Devices
 from scp_jax.text.vocabulary import END, PAD
+from scp_jax.training.optimizer import initial_state, learning_rate
 from scp_jax.training.scst import policy_log_probabilities
 from scp_jax.training.stages import STAGES
-from scp_jax.training.update import Shared, initial_state, learning_rate, make_step
+from scp_jax.training.update import Shared, make_step
 from scp_jax.training.xe import cross_entropy
 from tests.support import paper
 from tests.support.cider import CiderD
@@ -40,7 +41,7 @@ def one_step(t, name, devices, rate=1e-3):
     stage, batch, _ = prepare(t, name, devices.rows(PICTURES, getattr(t.config, name).accumulate))
     update = devices.compile_update(make_step(stage.objective, stage.config))
     shared = Shared(rate, devices.replicate(stage.constants))
-    state, metrics = update(devices.replicate(initial_state(t.params)), shared, batch)
+    state, metrics = update(devices.replicate(initial_state(t.params, stage.config)), shared, batch)
     return jax.device_get(state), {name: float(value) for name, value in metrics.items()}
 
 
@@ -164,7 +165,9 @@ def test_the_scst_step_never_calls_the_host():
     t = tiny(SHALLOW)
     stage, batch, _ = prepare(t, "scst")
     update = Devices(jax.devices()[:1]).compile_update(make_step(stage.objective, stage.config))
-    program = update.lower(initial_state(t.params), Shared(0.1, stage.constants), batch).as_text()
+    program = update.lower(
+        initial_state(t.params, stage.config), Shared(0.1, stage.constants), batch
+    ).as_text()
     assert "stablehlo.while" in program
     assert "callback" not in program
 

@@ -16,14 +16,16 @@ from scp_jax.data.inputs import blank_pictures
 from scp_jax.data.packing import CAPTIONS_PER_PICTURE
 from scp_jax.inference.prediction import Predictor
 from scp_jax.jobs.plan.targets import Target
+from scp_jax.jobs.setup import check_names
 from scp_jax.runtime.devices import Program
 from scp_jax.storage.description import Run
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.language import Language
 from scp_jax.text.lexicon import Pair
 from scp_jax.text.vocabulary import SPECIAL_TOKENS
+from scp_jax.training.optimizer import initial_state
 from scp_jax.training.stages import STAGES
-from scp_jax.training.update import Shared, initial_state, make_step
+from scp_jax.training.update import Shared, make_step
 from scp_jax.vision.extractors import feature_shape
 
 # The n-grams in the reward's table of 600,000 captions.
@@ -44,6 +46,7 @@ class Planner:
     def __init__(self, config: Config, target: Target, words: int) -> None:
         if config.precision == "auto" and target.accelerator:
             config = dataclasses.replace(config, precision="bfloat16")
+        check_names(config)
         self._config, self._target, self._devices = config, target, target.devices
         names = tuple(f"w{n}" for n in range(words - len(SPECIAL_TOKENS)))
         concepts = names[: config.text.concepts]
@@ -79,8 +82,9 @@ class Planner:
         constants = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((_TABLE_ENTRIES,) * x.ndim, x.dtype), stage.constants
         )
-        state, shared = jax.eval_shape(initial_state, self._params), Shared(1.0, constants)
-        step = make_step(stage.objective, stage.config)
+        state = jax.eval_shape(lambda params: initial_state(params, stage.config), self._params)
+        shared = Shared(1.0, constants)
+        step = make_step(stage.objective, stage.config, stage.frozen)
         whole = jax.make_jaxpr(step, static_argnums=3)
         placed = self._devices.as_if_replicated
         return self._plan(

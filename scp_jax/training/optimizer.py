@@ -1,0 +1,78 @@
+"""Turns gradients into new weights: the schedule, clipping, the optimizer and weight decay."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from scp_jax.config import StageConfig
+from scp_jax.models.build import Params
+from scp_jax.runtime.registry import Registry
+
+# From a learning rate, as Optax's own optimizers are.
+Optimizer = Callable[[Any], optax.GradientTransformation]
+
+
+class TrainState(NamedTuple):
+    params: Params
+    moments: optax.OptState
+
+
+def _adam(rate: Any) -> optax.GradientTransformation:
+    """`optax.adam`, whose state is the moments alone, as checkpoints hold them."""
+    adam = optax.scale_by_adam()
+
+    def update(gradients: Any, moments: Any, params: Any = None) -> tuple[Any, Any]:
+        direction, moments = adam.update(gradients, moments)
+        return optax.tree.scale(-rate, direction), moments
+
+    return optax.GradientTransformation(adam.init, update)
+
+
+OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", {"adam": _adam})
+
+
+def initial_state(params: Params, config: StageConfig) -> TrainState:
+    return TrainState(params, OPTIMIZERS[config.optimizer](config.learning_rate).init(params))
+
+
+def learning_rate(config: StageConfig, progress: float) -> float:
+    """A linear warm-up, then the decay. `progress` runs from 0 to 1 over the stage."""
+    if progress < config.warmup:
+        return config.learning_rate * progress / config.warmup
+    if config.decay == "constant":
+        return config.learning_rate
+    decayed = (progress - config.warmup) / (1 - config.warmup)
+    return config.learning_rate * (1 + math.cos(math.pi * decayed)) / 2
+
+
+def apply_gradients(
+    state: TrainState,
+    gradients: Params,
+    rate: Float[Array, ""],
+    config: StageConfig,
+    frozen: tuple[str, ...],
+) -> TrainState:
+    """`frozen` is the path to parameters that must not change, if there are any."""
+    clipped, _ = optax.clip(config.gradient_clip).update(gradients, optax.EmptyState())
+    optimizer = OPTIMIZERS[config.optimizer](rate)
+    updates, moments = optimizer.update(clipped, state.moments, state.params)
+    if config.weight_decay:
+        squares = getattr(moments, "nu", optax.tree.ones_like(state.params))
+        decaying = jax.tree.map(_decaying, state.params, squares)
+        updates = optax.tree.add_scale(updates, -rate * config.weight_decay, decaying)
+
+    def moved(path: tuple[Any, ...], weights: Array, update: Array) -> Array:
+        stays = frozen and tuple(step.key for step in path[: len(frozen)]) == frozen
+        return weights if stays else weights + update
+
+    return TrainState(jax.tree.map_with_path(moved, state.params, updates), moments)
+
+
+def _decaying(weights: Float[Array, "*shape"], squares: Float[Array, "*shape"]) -> Array:
+    """What weight decay shrinks: no bias or gain, and nothing that has never had a gradient."""
+    return jnp.where((weights.ndim > 1) & (squares > 0), weights, 0)
