@@ -21,7 +21,7 @@ from scp_jax.models.build import Params
 from scp_jax.models.graph import empty_graph
 from scp_jax.models.interface import Memory
 from scp_jax.storage.saved_model import open_model
-from scp_jax.text.corpus import Corpus
+from scp_jax.text.settings import read_corpus
 from scp_jax.text.vocabulary import PAD
 from scp_jax.training.xe import cross_entropy
 
@@ -44,7 +44,7 @@ def main() -> None:
     config, language = saved.run.config, saved.run.language
     dataset = load_dataset(config.data, folder)
     store, chosen = prepare_features(dataset.with_examples(dataset.split("val")), config, folder)
-    corpus = Corpus.from_captions(example.captions for example in chosen.examples)
+    corpus = read_corpus({e.name: e.captions for e in chosen.examples}, config.text)
     names = [example.name for example in chosen.examples]
     loader = Loader(Inputs(store), names, corpus, language.concepts)
     text = CaptionBatches(corpus, language.vocabulary, config.text.max_words, 1)

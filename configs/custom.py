@@ -7,7 +7,7 @@ from scp_jax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.text.update(min_count=2, max_words=30, concepts=500, pmi_min_count=2)
+    config.text.update(min_count=2, concepts=500, pmi_min_count=2)
     config.extractor.update(name="siglip", grid=4, pooled_vector=True)
     config.model.update(width=256, heads=4, feed_forward=512, norm="pre", queries=8)
     config.model.update(encoder_layers=1, concept_layers=1, decoder_layers=2)

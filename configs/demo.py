@@ -9,7 +9,6 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.precision = "float32"  # At this size bfloat16 gains nothing.
     config.data.scenes = 2500
-    config.text.max_words = 15
     config.extractor.update(name="pixels", grid=3, batch_size=128)
     config.model.update(width=64, heads=4, feed_forward=128, queries=8, norm="pre")
     config.model.update(encoder_layers=1, concept_layers=1, decoder_layers=2)

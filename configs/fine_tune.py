@@ -7,7 +7,7 @@ from scp_jax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.text.update(min_count=2, max_words=30, concepts=500, pmi_min_count=2)
+    config.text.update(min_count=2, concepts=500, pmi_min_count=2)
     config.model.update(start_from="bundled", feature_dropout=0.3)
     # With less, the old words are kept where the new captions have others.
     config.xe.update(epochs=10, batch_size=16, learning_rate=1e-3, buckets=1)

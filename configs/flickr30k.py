@@ -7,6 +7,7 @@ from scp_jax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()  # The defaults are the paper's model and training.
+    config.text.update(max_words=20, stops="drop")
     config.extractor.update(name="clip_resnet101", image_size=224, grid=7, batch_size=32)
     config.log_every = 50
     return config

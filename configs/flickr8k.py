@@ -7,6 +7,7 @@ from scp_jax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
+    config.text.update(max_words=20, stops="drop")
     config.extractor.update(name="siglip", grid=7, pooled_vector=True)
     config.model.update(width=256, heads=4, feed_forward=1024, norm="pre", feature_dropout=0.3)
     config.model.update(encoder_layers=1, concept_layers=1, decoder_layers=2)

@@ -10,7 +10,7 @@ def get_config() -> ConfigDict:
     config.log_every = 5
     config.precision = "float32"  # At this size bfloat16 gains nothing.
     config.data.scenes = 200
-    config.text.update(min_count=1, max_words=16, pmi_min_count=2)
+    config.text.update(min_count=1, pmi_min_count=2)
     config.extractor.update(name="pixels", grid=3)
     config.model.update(width=32, heads=2, feed_forward=64, queries=6, feature_dropout=0.1)
     config.model.update(encoder_layers=1, concept_layers=1, graph_layers=1, decoder_layers=1)

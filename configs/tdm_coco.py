@@ -14,7 +14,7 @@ WIDTHS = {"up_down": 1000, "lstm_a3": 1024, "lstm_a4": 1024, "lstm_a5": 1024, "n
 def get_config(model: str = "up_down") -> ConfigDict:
     config = default_config()
     config.log_every = 100
-    config.text.concepts = 1000
+    config.text.update(concepts=1000, max_words=20, stops="drop")
     config.extractor.name = "regions"
     config.model.update(name=model, enrich="tdm_tam", width=WIDTHS.get(model, 512))
     if model in ("transformer", "scp"):

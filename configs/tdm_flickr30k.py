@@ -8,7 +8,7 @@ from scp_jax.config import default_config
 def get_config(model: str = "adaptive") -> ConfigDict:
     config = default_config()
     config.log_every = 50
-    config.text.concepts = 1000
+    config.text.update(concepts=1000, max_words=20, stops="drop")
     config.extractor.name = "regions"
     config.model.update(name=model, enrich="tdm_tam", dropout=0.5)
     config.model.width = 1024 if model == "nbt" else 512

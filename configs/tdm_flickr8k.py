@@ -7,7 +7,7 @@ from scp_jax.config import default_config
 
 def get_config(model: str = "up_down") -> ConfigDict:
     config = default_config()
-    config.text.update(concepts=1000, max_words=16)
+    config.text.update(concepts=1000, max_words=16, stops="drop")
     config.extractor.update(name="siglip", grid=7, pooled_vector=True)
     config.model.update(name=model, enrich="tdm_tam", width=256, attention_width=64, objects=8)
     config.model.update(heads=4, feed_forward=512, norm="pre", feature_dropout=0.3)

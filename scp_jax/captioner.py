@@ -50,6 +50,11 @@ class Captioner:
     def __init__(self, _captioner: PictureCaptioner) -> None:
         self._captioner = _captioner
 
+    @property
+    def stage(self) -> str:
+        """Whose weights these are: "xe" or "scst"."""
+        return self._captioner.model.stage
+
     @classmethod
     @_quiet_unless_asked()
     def load(

@@ -14,6 +14,7 @@ from scp_jax.runtime.registry import load_entry_points
 
 IMPORTED = "regions"  # The extractor's name where the features come from `data.regions`.
 BUNDLED = "bundled"  # The name of the model inside the package.
+MAX_WORDS = 1024  # In a caption that a model reads or writes.
 
 
 def _number(default: float, least: float, below: float = math.inf) -> Any:
@@ -34,13 +35,17 @@ class DataConfig:
     caption_column: str = ""
     split_column: str = ""
     max_skipped: float = _number(0.1, least=0, below=1)
+    skip_unusable: bool = False
     scenes: int = _number(0, least=0)
 
 
 @dataclass(frozen=True)
 class TextConfig:
     min_count: int = _number(5, least=1)
-    max_words: int = _number(20, least=1, below=257)
+    # These three follow the training captions, unless they are set.
+    max_words: int = _number(0, least=0, below=MAX_WORDS + 1)
+    stops: Literal["auto", "keep", "drop"] = "auto"
+    divide: Literal["auto", "words", "none"] = "auto"
     concepts: int = _number(906, least=1, below=10_001)
     phrases: int = _number(0, least=0, below=10_001)
     pmi_distance: int = _number(3, least=1, below=257)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float16, Int, UInt8
 
-from scp_jax.config import Config
+from scp_jax.config import Config, TextConfig
 from scp_jax.data.annotations.read import read_annotations
 from scp_jax.data.batch import Captions
 from scp_jax.data.packing import CaptionBatches
@@ -22,7 +22,7 @@ from scp_jax.text.vocabulary import SPECIAL_TOKENS, UNKNOWN
 REGIONS, CHANNELS, WORDS, STEPS, PICTURE_SIZE = 49, 2048, 10_200, 20, 224
 SPEC = FeatureSpec("random", "", "", "", 7, False, REGIONS, CHANNELS)
 # The default model is the paper's: 3 encoder and 6 decoder layers of width 512.
-CONFIG = Config()
+CONFIG = Config(text=TextConfig(max_words=20))
 
 # How many captions of COCO's restval split have 7 or fewer, 8, ... 20 or more words.
 _COCO_LENGTHS = np.array(

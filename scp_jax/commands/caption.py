@@ -74,13 +74,11 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _find_pictures(given: Path) -> list[Path]:
-    from scp_jax.data.pictures import SUFFIXES, pictures_below
+    from scp_jax.data.pictures import pictures_below
 
     found = list(pictures_below(given)) if given.is_dir() else [given]
     if not found:
-        raise UserError(
-            f"{given} holds no pictures. Give a folder with {', '.join(SUFFIXES)} files."
-        )
+        raise UserError(f"{given} holds no pictures. Give a folder with JPEG, PNG or HEIC files.")
     return found
 
 

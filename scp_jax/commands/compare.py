@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from scp_jax.commands.options import add_stage_option
+from scp_jax.metrics.counts import MISSING
 from scp_jax.runtime import markdown
 from scp_jax.runtime.gcs import location
 
@@ -57,6 +58,8 @@ def tables(comparison: Mapping[str, Any]) -> str:
     titles = [title for title, _ in _MEASURES.values()]
     parts = [markdown.table(["Run", "Stage", "Seeds", *_SCORES, *titles], scores)]
     note = f"On {comparison['images']:,} {comparison['split']} pictures."
+    if missing := comparison.get(MISSING):
+        note += f" The scores lack {missing:,} more, which not every run has captioned."
     if differences := [d for d in comparison["differences"] if d["baseline"] == first]:
         rows = [[d["group"], *(_interval(**d["scores"][m]) for m in _SCORES)] for d in differences]
         parts.append(markdown.table([f"Against {first}", *_SCORES], rows))

@@ -36,6 +36,11 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         "--regions", metavar="R", help="or its region features, for a model of those"
     )
     parser.add_argument("--output", type=path, metavar="FILE", help="write COCO results here")
+    parser.add_argument(
+        "--skip-unusable",
+        action="store_true",
+        help="leave out missing and broken pictures, and say how many the scores lack",
+    )
     add_scoring_options(parser)
     add_column_options(parser)
 
@@ -52,6 +57,8 @@ def run(options: argparse.Namespace) -> int:
 
     scoring = read_scoring_options(options)
     changes = read_model_options(options) | {"data.regions": options.regions}
+    if options.skip_unusable:
+        changes |= {"data.skip_unusable": True, "data.max_skipped": 0.999}
     models = [TrainedModel(name, options.stage, changes) for name in options.models]
     other, split = None, options.split
     if options.annotations:

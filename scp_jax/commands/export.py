@@ -15,6 +15,6 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 def run(options: argparse.Namespace) -> int:
     from scp_jax.jobs.export import export
 
-    export(options.workdir, options.target, options.stage, options.half)
-    print(f"{options.target} holds the model. Its card is README.md.")
+    stage = export(options.workdir, options.target, options.stage, options.half)
+    print(f"{options.target} holds the model after {stage.upper()}. Its card is README.md.")
     return 0

@@ -1,6 +1,7 @@
 """Extracts the pictures' features into the feature store, and stops there."""
 
 import argparse
+from collections import Counter
 
 from scp_jax.commands.options import (
     add_config_options,
@@ -31,4 +32,8 @@ def run(options: argparse.Namespace) -> int:
         store, dataset = prepare_features(dataset, config, workdir, shard)
     which = f" of shard {options.shard}" if shard else ""
     print(f"{store.folder} holds the features of {len(dataset.examples):,} pictures{which}.")
+    kinds = Counter(store.entries[example.name].precision for example in dataset.examples)
+    if any(kinds):
+        counts = (f"{kind or 'not recorded'}: {count:,}" for kind, count in sorted(kinds.items()))
+        print(f"Their precision of extraction: {'; '.join(counts)}.")
     return 0

@@ -7,7 +7,6 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from scp_jax.commands.options import add_column_options, path, read_dataset
-from scp_jax.runtime.errors import UserError
 
 if TYPE_CHECKING:
     from scp_jax.data.dataset import Dataset
@@ -30,6 +29,7 @@ def run(options: argparse.Namespace) -> int:
 
     dataset = read_dataset(options.annotations, options.images, options)
     problems = [problem.text for problem in dataset.problems]
+    problems += _length_problems(dataset)
     if options.images:
         problems += _picture_problems(dataset)
     splits = Counter(example.split for example in dataset.examples)
@@ -51,17 +51,24 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
+def _length_problems(dataset: "Dataset") -> list[str]:
+    from scp_jax.config import MAX_WORDS
+    from scp_jax.text.settings import too_long
+    from scp_jax.text.tokenizer import tokenize
+
+    long = ((e.name, c) for e in dataset.split("train") for c in e.captions if len(c) > MAX_WORDS)
+    counted = ((name, len(tokenize(caption, stops=True))) for name, caption in long)
+    return [too_long(name, words) for name, words in counted if words > MAX_WORDS]
+
+
 def _picture_problems(dataset: "Dataset") -> list[str]:
-    from scp_jax.data.images import decode_picture
+    from scp_jax.data.pictures import picture_fault
     from scp_jax.runtime.progress import progress_bar
 
     problems = []
     with progress_bar("check", len(dataset.examples), "picture", keep=False) as bar:
         for picture in dataset.pictures().values():
-            try:
-                decode_picture(picture.read(), picture)
-            except UserError as error:
-                problems.append(str(error))
+            problems += filter(None, [picture_fault(picture)])
             bar.update()
     return problems
 

@@ -44,7 +44,7 @@ def add_stage_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--stage",
         metavar="STAGE",
-        help="xe or scst: whose best checkpoint (default: the last stage's)",
+        help="xe or scst: the stage whose weights to use (default: the best on validation)",
     )
 
 

@@ -4,13 +4,15 @@ import json
 import re
 from collections.abc import Mapping
 
+from scp_jax.metrics.counts import cell
+
 
 def score_table(rows: Mapping[str, Mapping[str, float]]) -> str:
     metrics = list(dict.fromkeys(metric for scores in rows.values() for metric in scores))
     margin = max(map(len, rows), default=0)
     lines = [" " * margin + "".join(f"  {metric:>7}" for metric in metrics)]
     for label, scores in rows.items():
-        cells = (f"{scores[metric]:.1f}" if metric in scores else "-" for metric in metrics)
+        cells = (cell(metric, scores.get(metric)) for metric in metrics)
         padded = (c.rjust(max(len(m), 7) + 2) for c, m in zip(cells, metrics, strict=True))
         lines.append(label.ljust(margin) + "".join(padded))
     return "\n".join(lines)

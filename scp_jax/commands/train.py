@@ -42,6 +42,7 @@ def run(options: argparse.Namespace) -> int:
         if not hosts.is_first():
             logging.getLogger("scp_jax").setLevel(logging.ERROR)  # The first host says it all.
     from scp_jax.jobs.train import train_run
+    from scp_jax.storage.run_folder import RunFolder
 
     results = train_run(config, workdir)
     if not hosts.is_first():
@@ -52,7 +53,9 @@ def run(options: argparse.Namespace) -> int:
         for split, scores in result.scores.items()
     }
     print(score_table(rows))
-    for sample in list(results.values())[-1].samples:
+    folder = RunFolder(workdir)
+    print(f"The run's model is {folder.why_best()}.")
+    for sample in results[folder.best_stage()].samples:
         print(f"\n{sample.image}\n  caption:   {sample.caption}\n  reference: {sample.reference}")
         if sample.concepts:
             print(f"  concepts:  {', '.join(sample.concepts)}")

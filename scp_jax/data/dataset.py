@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from scp_jax.data.pictures import Picture, PictureSource
@@ -24,6 +24,12 @@ class Example:
     split: str
     captions: tuple[str, ...]
     folder: str = ""  # Where the annotations say that it is, below the pictures' folder.
+    drawn: bool = False  # We chose its split, and the annotations did not.
+
+    @property
+    def is_required(self) -> bool:
+        """Whether the annotations name it for validation or test, so that a score needs it."""
+        return self.split != "train" and not self.drawn
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +45,7 @@ class Dataset:
     has_splits: bool = True  # False if the splits come from `split_by_name`.
     uncaptioned: tuple[Example, ...] = ()
     problems: tuple[Problem, ...] = ()
+    left_out: tuple[Example, ...] = ()  # Missing, broken, or trained on though held out.
 
     def split(self, name: str) -> list[Example]:
         return [example for example in self.examples if example.split == name]
@@ -48,6 +55,17 @@ class Dataset:
 
     def with_examples(self, examples: Sequence[Example]) -> "Dataset":
         return dataclasses.replace(self, examples=tuple(examples))
+
+    def without(self, names: Container[str]) -> "Dataset":
+        """Leaves pictures out, and remembers them for `missing`."""
+        kept = tuple(e for e in self.examples if e.name not in names)
+        gone = tuple(e for e in self.examples if e.name in names)
+        return dataclasses.replace(self, examples=kept, left_out=self.left_out + gone)
+
+    def missing(self, split: str) -> int:
+        """How many pictures of a split, or of "all", its scores lack."""
+        lacking = {e.name for e in self.left_out if split in (e.split, "all")}
+        return len(lacking | {e.name for e in self.uncaptioned if e.split == split and not e.drawn})
 
     def checked(self) -> "Dataset":
         """Stops at a fatal problem, and warns of the others."""
@@ -73,7 +91,7 @@ class Dataset:
         def held_out(example: Example) -> Example:
             split = split_by_name(example.name)
             moves = example.split == "train" and split in lacking
-            return dataclasses.replace(example, split=split) if moves else example
+            return dataclasses.replace(example, split=split, drawn=True) if moves else example
 
         return self.with_examples([held_out(example) for example in self.examples])
 

@@ -1,6 +1,5 @@
 """Reads an object detector's output: COCO's instances layout, or its list of results."""
 
-import io
 import json
 import logging
 import math
@@ -10,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from PIL import ExifTags, Image
+from PIL import Image
 
 from scp_jax.data.annotations.rows import read_annotation_text
 from scp_jax.data.dataset import Dataset
+from scp_jax.data.images import upright_size
 from scp_jax.data.keys import PictureKeys
 from scp_jax.data.pictures import Picture
 from scp_jax.runtime.errors import UserError, some_of
@@ -138,11 +138,9 @@ def _stated_size(image: dict[str, Any]) -> tuple[float, float] | None:
 
 def _picture_size(picture: Picture, path: Path) -> tuple[int, int]:
     try:
-        image = Image.open(io.BytesIO(picture.read()))
-        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return upright_size(picture.read())
     except (UserError, OSError, Image.DecompressionBombError):
         raise UserError(
             f"{path} gives no size for {picture}, which cannot be read either. Mend the picture, "
             "or list it under 'images' with its 'width' and 'height'."
         ) from None
-    return image.size[::-1] if on_its_side else image.size

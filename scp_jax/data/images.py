@@ -2,15 +2,20 @@
 
 import io
 import warnings
+from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+import pi_heif
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from scp_jax.runtime.errors import UserError
 
 # Phones take pictures of 200 million pixels, which is past Pillow's own limit.
 MAX_PIXELS = Image.MAX_IMAGE_PIXELS = 250_000_000
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
+_FORMATS = (
+    "JPEG", "PNG", "WEBP", "HEIF", "AVIF", "BMP", "GIF", "TIFF", "JPEG2000", "PPM", "ICO", "QOI",
+)  # fmt: skip
+pi_heif.register_heif_opener()
 
 # Pillow warns of damaged camera data, and of sizes that are refused below anyway.
 warnings.filterwarnings("ignore", module="PIL")
@@ -30,10 +35,30 @@ def decode_picture(data: bytes, place: object) -> Image.Image:
             f"{place} has more pixels than the limit of {MAX_PIXELS:,}. Scale it down."
         ) from None
     except UnidentifiedImageError:
-        reason = f"it is none of {', '.join(_FORMATS)}" if data else "the file is empty"
+        reason = "it is no JPEG, PNG, WebP, HEIC, AVIF or the like" if data else "the file is empty"
     except Exception as error:  # Pillow's decoders raise all kinds on damaged bytes.
         reason = str(error)
     raise UserError(f"{place} cannot be read as a picture ({reason}). Replace it or leave it out.")
+
+
+def is_picture(path: Path) -> bool:
+    """Whether the file begins as a picture does."""
+    try:
+        if not path.is_file():
+            return False
+        with Image.open(path, formats=_FORMATS):
+            return True
+    except Image.DecompressionBombError:
+        return True
+    except Exception:  # Pillow's readers raise all kinds on other files.
+        return False
+
+
+def upright_size(data: bytes) -> tuple[int, int]:
+    """The width and height that `decode_picture` would give, from the header alone."""
+    image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return image.size[::-1] if on_its_side else image.size
 
 
 def upright(image: Image.Image, place: object) -> Image.Image:

@@ -13,7 +13,7 @@ _DRESSING = re.compile(
 )
 
 
-def _bare(key: object) -> str:
+def bare_key(key: object) -> str:
     bare = _DRESSING.sub("", str(key).strip().casefold())
     return whole[1] if (whole := re.fullmatch(r"0*(\d+)(\.0)?", bare)) else bare
 
@@ -27,14 +27,14 @@ class PictureKeys:
         for example in examples:
             self._names.add(example.name)
             for key in (example.name, example.image_id):
-                self._by_key[_bare(key)].add(example.name)
+                self._by_key[bare_key(key)].add(example.name)
 
     def find(self, key: object, place: str) -> str | None:
         parts = str(key).replace("\\", "/").split("/")
         for name in (str(key), *("/".join(parts[start:]) for start in range(len(parts)))):
             if name in self._names:
                 return name
-        names = self._by_key.get(_bare(key), set())
+        names = self._by_key.get(bare_key(key), set())
         if len(names) > 1:
             raise UserError(
                 f"{place}: {key!r} could mean {some_of(sorted(names))}. Name the picture there "

@@ -58,7 +58,7 @@ class CaptionBatches:
         self._corpus, self._max_words = corpus, max_words
         self._ids = corpus.index_in(vocabulary, absent=UNKNOWN)
         self._picture = owners(corpus.picture_starts)
-        words = np.diff(corpus.caption_starts)
+        words = corpus.caption_lengths()
         self._lengths = np.where(words <= max_words, words + 1, max_words)
         self.buckets = choose_buckets(self._row_lengths(self._first_five(-self._lengths)), buckets)
 

@@ -4,15 +4,20 @@ import functools
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from scp_jax.data.images import decode_picture, is_picture
 from scp_jax.runtime.errors import UserError, some_of
 from scp_jax.runtime.files import check_size
 
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+_USUAL = (".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+_OTHERS = (".heic", ".heif", ".hif", ".avif", ".jp2", ".ppm", ".pgm", ".ico", ".qoi")
+# These are pictures too, so where one cannot be read, that is reported.
+_RARE = (".jxl", ".svg", ".psd", ".tga", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf")
+SUFFIXES = (*_USUAL, *_OTHERS, *_RARE)
 MAX_PICTURE_BYTES = 512 * 2**20
 _SEARCH_DEPTH = 3
 
@@ -68,7 +73,7 @@ class PictureFolder:
                 return PictureFile(path)
         wanted = _parts(name)
         # The folders must agree as far as both go: cats/1.jpg never stands in for dogs/1.jpg.
-        matches = tuple(
+        matches = one_form_each(
             path
             for parts, path in self._by_name.get(wanted[-1], ())
             if all(a == b for a, b in zip(parts[-2::-1], wanted[-2::-1], strict=False))
@@ -82,9 +87,18 @@ class PictureFolder:
         index = defaultdict(list)
         for path in pictures_below(self.root, _SEARCH_DEPTH):
             parts = _parts(str(path.relative_to(self.root)))
-            for key in (parts[-1], parts[-1].rpartition(".")[0]):
+            for key in {parts[-1], parts[-1].rpartition(".")[0]}:
                 index[key].append((parts, path))
         return index
+
+
+def picture_fault(picture: Picture) -> str:
+    """Why it cannot be decoded, or nothing."""
+    try:
+        decode_picture(picture.read(), picture)
+    except UserError as error:
+        return str(error)
+    return ""
 
 
 def file_stamp(path: Path) -> str:
@@ -105,7 +119,19 @@ def files_below(root: Path, depth: int = 32) -> Iterator[Path]:
 
 
 def pictures_below(root: Path, depth: int = 32) -> Iterator[Path]:
-    return (path for path in files_below(root, depth) if path.suffix.lower() in SUFFIXES)
+    return filter(names_a_picture, files_below(root, depth))
+
+
+def names_a_picture(path: Path) -> bool:
+    """By its suffix, so that a broken one is reported, or else by its content."""
+    return path.suffix.lower() in SUFFIXES or is_picture(path)
+
+
+def one_form_each(paths: Iterable[Path]) -> tuple[Path, ...]:
+    """A phone or camera saves IMG_1.JPG beside IMG_1.HEIC or its raw file. They are one picture."""
+    stems = {path: path.with_suffix("") for path in paths}
+    usual = {stem for path, stem in stems.items() if path.suffix.lower() in _USUAL}
+    return tuple(p for p, stem in stems.items() if p.suffix.lower() in _USUAL or stem not in usual)
 
 
 def _parts(name: str) -> list[str]:

@@ -11,7 +11,7 @@ from scp_jax.data.dataset import Dataset
 from scp_jax.data.scenes import MIN_SCENES, draw_scenes
 from scp_jax.runtime import hub
 from scp_jax.runtime.errors import UserError
-from scp_jax.runtime.gcs import is_remote
+from scp_jax.runtime.gcs import is_remote, location
 from scp_jax.runtime.machine import CACHE
 
 
@@ -69,3 +69,7 @@ def load_dataset(config: DataConfig, workdir: Path) -> Dataset:
 
 def scenes_folder(config: DataConfig, workdir: Path) -> Path:
     return CACHE / f"scenes-{config.scenes}" if is_remote(workdir) else workdir / "scenes"
+
+
+def store_folder(config: Config, workdir: Path) -> Path:
+    return location(config.data.features) if config.data.features else workdir / "features"

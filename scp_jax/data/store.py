@@ -3,10 +3,11 @@
 A shard counts once its index exists, so a killed job leaves nothing half-written in view.
 """
 
+import contextlib
 import functools
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +16,10 @@ import numpy as np
 from jaxtyping import Float16, Float32, Int
 
 from scp_jax.data import tfrecord
-from scp_jax.runtime import files, gcs, stopping
+from scp_jax.runtime import files, gcs, locks, stopping
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.prefetching import chunks, prefetch
+from scp_jax.runtime.shards import Shard
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -66,6 +68,7 @@ class Record:
     features: Float16[np.ndarray, "regions channels"]
     boxes: Float32[np.ndarray, "regions 4"] | None = None
     labels: Int[np.ndarray, " regions"] | None = None
+    precision: str = ""  # Of the image tower's products.
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +81,7 @@ class Entry:
     fingerprint: str
     stamp: str
     regions: int  # 0 if the spec states it.
+    precision: str  # Empty if the features were imported, or stored before this was recorded.
 
 
 class FeatureStore:
@@ -92,7 +96,10 @@ class FeatureStore:
             self.spec = FeatureSpec(**manifest["features"])
         except (KeyError, TypeError):
             raise UserError(f"{folder / MANIFEST} is damaged. {fix}") from None
-        names = {path.name for path in folder.glob("*")}
+        self._read_indexes()
+
+    def _read_indexes(self) -> None:
+        names = {path.name for path in self.folder.glob("*")}
         # Later shards come last, so a picture that was extracted again has its new record.
         indexes = sorted(filter(None, map(_INDEX.fullmatch, names)), key=lambda match: match[0])
         self._shards = max((int(match["number"]) + 1 for match in indexes), default=0)
@@ -115,6 +122,17 @@ class FeatureStore:
             )
         return store
 
+    @contextlib.contextmanager
+    def writing(self, shard: Shard) -> Iterator[None]:
+        """Keeps other jobs from writing the pictures of `shard`. Reading needs no lock."""
+        busy = (
+            f"Another job is writing the feature store {self.folder}. Wait until it has extracted "
+            "its pictures, stop it, or point --config.data.features at another folder."
+        )
+        with locks.locked(self.folder, shard, busy):
+            self._read_indexes()  # Another job may have finished since they were read.
+            yield
+
     def add_shard(self, records: Sequence[Record]) -> None:
         # The digest keeps apart the shards of jobs that fill one store side by side.
         digest = hashlib.sha256("".join(r.name + r.fingerprint for r in records).encode())
@@ -126,6 +144,8 @@ class FeatureStore:
                 size = file.write(tfrecord.frame(_serialize(record)))
                 source = {"fingerprint": record.fingerprint, "stamp": record.stamp}
                 rows.append({"name": record.name, "offset": offset, "size": size, **source})
+                if record.precision:
+                    rows[-1]["precision"] = record.precision
                 if not self.spec.regions:
                     rows[-1]["regions"] = len(record.features)
         files.write_json(self.folder / f"{stem}{_INDEX_SUFFIX}", rows, indent=None)
@@ -173,7 +193,13 @@ class FeatureStore:
         try:
             return {
                 r["name"]: Entry(
-                    shard, r["offset"], r["size"], r["fingerprint"], r["stamp"], r.get("regions", 0)
+                    shard,
+                    r["offset"],
+                    r["size"],
+                    r["fingerprint"],
+                    r["stamp"],
+                    r.get("regions", 0),
+                    r.get("precision", ""),
                 )
                 for r in files.read_json(index, _DELETE)
             }

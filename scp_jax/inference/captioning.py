@@ -33,7 +33,7 @@ class PictureCaptioner:
                 "raw picture. Extract the pictures' regions with the same detector, and use "
                 "`evaluate` with --annotations, --regions and --output."
             )
-        self._model, self._extractor = model, Extractor(config.extractor, config.precision)
+        self.model, self._extractor = model, Extractor(config.extractor, config.precision)
         model.check_features(self._extractor.spec)
         self._params = predictor.prepare(model.params)
         self._steered = SteeredPredictor(
@@ -47,12 +47,12 @@ class PictureCaptioner:
         unwanted: Sequence[str] = (),
     ) -> Iterator[Prediction | UserError]:
         """A result for each picture, in order. One that cannot be read gives its error."""
-        run, predictor, steering = self._model.run, self._model.predictor, None
+        run, predictor, steering = self.model.run, self.model.predictor, None
         if wanted or unwanted:
             steering = steering_for(wanted, unwanted, run.language, run.config.text.max_words)
         names = [str(p) if isinstance(p, Path) else f"Picture {n}" for n, p in enumerate(pictures)]
         examples = tuple(Example(name, name, "test", ()) for name in names)
-        objects = self._model.objects(Dataset(examples, PictureFolder(Path())), own_data=False)
+        objects = self.model.objects(Dataset(examples, PictureFolder(Path())), own_data=False)
         batch_size = min(self._extractor.batch_size, max(len(pictures), 1))
         rows = predictor.devices.local_rows(batch_size)
 

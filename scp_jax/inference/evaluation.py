@@ -1,8 +1,8 @@
 """Captions and scores a split."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 from scp_jax.data.dataset import Example
@@ -19,6 +19,7 @@ class Evaluation:
     examples: Sequence[Example]
     predictions: Sequence[Prediction]
     concepts: Sequence[str]  # All that the model knows.
+    counts: Mapping[str, int] = field(default_factory=dict)  # See `metrics.counts`.
 
     def scores(self, scoring: Scoring | None = None) -> Scores:
         """Over the pictures that have references."""
@@ -27,7 +28,8 @@ class Evaluation:
         if not scored:
             return {}
         captions, references = zip(*scored, strict=True)
-        return score_captions(captions, references, scoring or Scoring())
+        counts = {key: count for key, count in self.counts.items() if count}
+        return score_captions(captions, references, scoring or Scoring()) | counts
 
     def diagnostics(self) -> dict[str, float]:
         """Empty for a model without concepts."""

@@ -76,12 +76,13 @@ class Predictor:
     def __call__(self, params: Any, pictures: Any, count: int) -> list[Prediction]:
         """Captions the first `count` rows. Batches of one size share one compilation."""
         results, concepts = self.search(params, pictures), self.run.language.concepts
+        vocabulary, divide = self.run.language.vocabulary, self.run.config.text.divide == "words"
         predictions = []
         for row in range(count):
             found, graph, detected, attention = jax.tree.map(
                 lambda rows, row=row: rows[row], results
             )
-            caption = decode(found.words[0].tolist(), self.run.language.vocabulary)
+            caption = decode(found.words[0].tolist(), vocabulary, divide)
             described: tuple[Any, ...] = ()
             if graph is not None:
                 described = _describe(graph, concepts)
@@ -90,7 +91,7 @@ class Predictor:
                 described = (tuple(Concept(concepts[n], float(chance)) for n, chance in pairs),)
             prediction = Prediction(caption, float(found.log_probabilities[0]), *described)
             if attention is not None:
-                words = (decode([word], self.run.language.vocabulary) for word in found.words[0])
+                words = (decode([word], vocabulary) for word in found.words[0])
                 looks = tuple(pair for pair in zip(words, attention, strict=True) if pair[0])
                 prediction = replace(prediction, attention=looks)
             predictions.append(prediction)

@@ -56,7 +56,12 @@ def steering_for(
 
 
 def _known(texts: Iterable[str], vocabulary: Sequence[str]) -> list[str]:
-    words = list(dict.fromkeys(word for text in texts for word in tokenize(text) or [text]))
+    def words_of(text: str) -> list[str]:
+        """A word of the model's own is not divided further."""
+        whole = tokenize(text, divide=False) or [text]
+        return [word for w in whole for word in ([w] if w in vocabulary else tokenize(w) or [w])]
+
+    words = list(dict.fromkeys(word for text in texts for word in words_of(text)))
     for word in words:
         if word not in vocabulary:
             near = ", ".join(difflib.get_close_matches(word, vocabulary, n=5, cutoff=0))

@@ -31,6 +31,7 @@ class TrainedModel:
             given.pop("data.regions", None)
         self.run = dataclasses.replace(saved.run, config=changed(saved.run.config, given))
         self.name, self.stage, self.run_folder = name, saved.stage, saved.run_folder
+        self.trained_on = saved.trained_on
         self.params = dataclasses.replace(saved, run=self.run).params()
         self.predictor = Predictor(self.run, Devices(), attention=attention)
 

@@ -15,6 +15,7 @@ from jaxtyping import Float
 from scp_jax.config import CAPTION_STAGES, DataConfig, flatten
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.sources import load_dataset
+from scp_jax.metrics.counts import MISSING
 from scp_jax.metrics.diagnostics import variety
 from scp_jax.metrics.significance import (
     CONFIDENCE,
@@ -33,7 +34,8 @@ from scp_jax.text.tokenizer import spaced_tokens
 _INCIDENTAL = (
     "seed", "log_every", "checkpoint_minutes", "accumulate", "decode.batch_size",
     "extractor.batch_size", "extractor.weights", "detector.copy_from", "data.annotations",
-    "data.images", "data.features", "data.regions", "data.on_device",
+    "data.images", "data.features", "data.regions", "data.on_device", "data.skip_unusable",
+    "data.max_skipped",
 )  # fmt: skip
 
 
@@ -43,6 +45,7 @@ class _Text:
 
     references: dict[int | str, list[str]]  # Of the compared split, by id.
     training: frozenset[str]
+    size: int  # Of the split, with the pictures that have no captions.
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,6 @@ class _Scored:
     stage: str
     seed: int
     experiment: object  # Equal for the seeds of one config.
-    ids: tuple[int | str, ...]
     statistics: Float[np.ndarray, "pictures 12"]
     measures: dict[str, float]
 
@@ -61,20 +63,27 @@ def compare(
 ) -> dict[str, Any]:
     """The JSON of docs/experiments.md. `annotations` replace the runs' own, if those have moved."""
     texts: dict[DataConfig, _Text] = {}
-    runs: list[_Scored] = []
+    read = []
     for folder in folders:
         run = RunFolder(folder).read()
         data = dataclasses.replace(run.config.data, features="", images="")
         data = dataclasses.replace(data, annotations=annotations or data.annotations)
         if data not in texts:
             texts[data] = _tokenized(load_dataset(data, folder), split)
-        runs.append(_score(folder, run, stage, split, texts[data]))
-        same = texts[data].references == next(iter(texts.values())).references
-        if not same or runs[-1].ids != runs[0].ids:
+        if texts[data].references != (first := next(iter(texts.values()))).references:
             raise UserError(
                 f"{folder} and {folders[0]} have different {split} pictures or references. "
                 "Compare runs on the same data."
             )
+        read.append((folder, run, texts[data], _captions(folder, stage, split, texts[data])))
+    # A picture that one run lacks counts for none.
+    ids = sorted(set(first.references).intersection(*(own for *_, own in read)), key=str)
+    if len(ids) < 2:
+        raise UserError(f"The runs have under two {split} pictures, too few for an interval.")
+    runs = [
+        _score(folder, run, stage, split, text, {image: captions[image] for image in ids})
+        for folder, run, text, captions in read
+    ]
 
     draws = scores_of(resampled_means(np.stack([run.statistics for run in runs])))
     places = _groups(runs)
@@ -91,15 +100,16 @@ def compare(
         shared = [key for key in own[0].measures if all(key in run.measures for run in own)]
         return {
             "name": name,
-            "stage": own[0].stage,
-            "runs": [{"folder": str(run.folder), "seed": run.seed} for run in own],
+            "stage": "/".join(name for name in CAPTION_STAGES if name in {r.stage for r in own}),
+            "runs": [{"folder": str(r.folder), "seed": r.seed, "stage": r.stage} for r in own],
             "scores": intervals(name),
             "measures": {key: sum(run.measures[key] for run in own) / len(own) for key in shared},
         }
 
     return {
         "split": split,
-        "images": len(runs[0].statistics),
+        "images": len(ids),
+        **({MISSING: first.size - len(ids)} if first.size > len(ids) else {}),
         "confidence": CONFIDENCE,
         "groups": [describe(name) for name in groups],
         "differences": [
@@ -113,22 +123,33 @@ def _tokenized(dataset: Dataset, split: str) -> _Text:
     return _Text(
         {e.image_id: sorted(map(spaced_tokens, e.captions)) for e in dataset.split(split)},
         frozenset(spaced_tokens(caption) for e in dataset.split("train") for caption in e.captions),
+        len(dataset.split(split)) + dataset.missing(split),
     )
 
 
-def _score(folder: Path, run: Run, stage: str | None, split: str, text: _Text) -> _Scored:
-    stage, results = stage or RunFolder(folder).last_stage(), Results(folder)
-    captions = results.captions(stage, split)
-    ids = sorted(captions, key=str)
+def _captions(folder: Path, stage: str | None, split: str, text: _Text) -> dict[int | str, str]:
+    captions = Results(folder).captions(stage or RunFolder(folder).best_stage(), split)
     if not captions.keys() <= text.references.keys():
         raise UserError(
             f"The {split} pictures of {folder} are no longer those of its annotations. Run its "
             "training command again to score it anew."
         )
-    if len(ids) < 2:
-        raise UserError(f"{folder} has under two {split} pictures, too few for an interval.")
-    candidates = [spaced_tokens(captions[image]) for image in ids]
-    later = tuple(f"{name}." for name in CAPTION_STAGES[CAPTION_STAGES.index(stage) + 1 :])
+    return captions
+
+
+def _score(
+    folder: Path,
+    run: Run,
+    asked: str | None,
+    split: str,
+    text: _Text,
+    captions: dict[int | str, str],
+) -> _Scored:
+    stage = asked or RunFolder(folder).best_stage()
+    candidates = [spaced_tokens(caption) for caption in captions.values()]
+    # Seeds of one config belong together, whichever stage turned out best for each.
+    last = asked or [stage, *RunFolder(folder).stage_scores()][-1]
+    later = tuple(f"{name}." for name in CAPTION_STAGES[CAPTION_STAGES.index(last) + 1 :])
     settings = {
         key: value
         for key, value in flatten(run.config).items()
@@ -138,10 +159,9 @@ def _score(folder: Path, run: Run, stage: str | None, split: str, text: _Text) -
         folder,
         stage,
         run.config.seed,
-        (stage, settings, run.features, text.training),
-        tuple(ids),
-        picture_statistics(candidates, [text.references[image] for image in ids]),
-        results.diagnostics(stage, split) | variety(candidates, text.training),
+        (last, settings, run.features, text.training),
+        picture_statistics(candidates, [text.references[image] for image in captions]),
+        Results(folder).diagnostics(stage, split) | variety(candidates, text.training),
     )
 
 

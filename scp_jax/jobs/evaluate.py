@@ -1,24 +1,29 @@
 """Captions and scores a data set: with a stage of a run, a trained model, or an ensemble."""
 
-import dataclasses
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from scp_jax.config import Config, changed
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.inputs import Inputs
+from scp_jax.data.marks import among
 from scp_jax.inference.evaluation import Evaluation, evaluate
 from scp_jax.inference.prediction import EnsemblePredictor, Predictor
 from scp_jax.inference.trained import TrainedModel
 from scp_jax.jobs.extract import prepare_features
+from scp_jax.jobs.held_out import without_trained_on
 from scp_jax.jobs.setup import Setup
+from scp_jax.metrics.counts import MISSING, TRAINED_ON
 from scp_jax.metrics.scores import Scoring
 from scp_jax.runtime import hosts
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.files import digest
 from scp_jax.storage.results import Results, Sample, StageResult
+
+_SCORED_SPLITS = ("val", "test")
+_SAMPLES_SHOWN = 4
 
 
 def evaluate_split(models: Sequence[TrainedModel], split: str, other: Dataset | None) -> Evaluation:
@@ -37,6 +42,7 @@ def evaluate_split(models: Sequence[TrainedModel], split: str, other: Dataset | 
     if not dataset.examples:
         present = ", ".join(sorted({example.split for example in examples}))
         raise UserError(f"The data has no {split} pictures. Give --split one of: {present}, all.")
+    trained_on = frozenset().union(*(model.trained_on() for model in models))
     # Other data's features go to a scratch folder, since their names may clash with the run's.
     with tempfile.TemporaryDirectory(prefix="scp-jax-") as scratch:
         for model in models:
@@ -47,14 +53,24 @@ def evaluate_split(models: Sequence[TrainedModel], split: str, other: Dataset | 
                 config = changed(config, {"data.features": f"{scratch}/{kind}"})
             read, dataset = _inputs(model, dataset, config)
             inputs.append(read)
+        for read in inputs if split in _SCORED_SPLITS else ():
+            dataset = without_trained_on(dataset, trained_on, read.store.entries)
+        if not dataset.examples:
+            raise UserError(
+                f"The model has trained on every {split} picture, so it has no {split} score. "
+                "Give other pictures, or --split all for a score that says so."
+            )
         if len(models) == 1:
-            return evaluate(first.predictor, first.params, inputs[0], dataset.examples)
-        return evaluate(
-            EnsemblePredictor([model.predictor for model in models]),
-            [model.params for model in models],
-            lambda names, rows: [read(names, rows) for read in inputs],
-            dataset.examples,
-        )
+            done = evaluate(first.predictor, first.params, inputs[0], dataset.examples)
+        else:
+            done = evaluate(
+                EnsemblePredictor([model.predictor for model in models]),
+                [model.params for model in models],
+                lambda names, rows: [read(names, rows) for read in inputs],
+                dataset.examples,
+            )
+    seen = among(trained_on, (e for e in dataset.examples if e.captions), inputs[0].store.entries)
+    return replace(done, counts={MISSING: dataset.missing(split), TRAINED_ON: len(seen)})
 
 
 def explain(model: TrainedModel, chosen: Dataset) -> Evaluation:
@@ -63,8 +79,8 @@ def explain(model: TrainedModel, chosen: Dataset) -> Evaluation:
     done = evaluate(model.predictor, model.params, inputs, chosen.examples)
     stored = inputs.store.read_regions([example.name for example in done.examples])
     pairs = zip(done.predictions, stored, strict=True)
-    placed = [dataclasses.replace(found, boxes=regions.boxes) for found, regions in pairs]
-    return dataclasses.replace(done, predictions=placed)
+    placed = [replace(found, boxes=regions.boxes) for found, regions in pairs]
+    return replace(done, predictions=placed)
 
 
 def _inputs(model: TrainedModel, dataset: Dataset, config: Config) -> tuple[Inputs, Dataset]:
@@ -75,10 +91,6 @@ def _inputs(model: TrainedModel, dataset: Dataset, config: Config) -> tuple[Inpu
     return Inputs(store, objects), dataset
 
 
-_SCORED_SPLITS = ("val", "test")
-_SAMPLES_SHOWN = 4
-
-
 def score_stage(name: str, setup: Setup, inputs: Inputs, predictor: Predictor) -> StageResult:
     results, checkpoints = Results(setup.folder.path), setup.folder.checkpoints(name)
     best = checkpoints.best()
@@ -87,12 +99,16 @@ def score_stage(name: str, setup: Setup, inputs: Inputs, predictor: Predictor) -
         "checkpoint": asdict(best),
         "decode": asdict(predictor.decode),
         "data": _data_digest(setup, inputs),
+        "missing": [setup.dataset.missing(split) for split in _SCORED_SPLITS],
     }
     if stored := results.current(name, source):
         return stored
     params = checkpoints.best_params(setup.run.shapes)
     splits = {
-        split: evaluate(predictor, params, inputs, examples)
+        split: replace(
+            evaluate(predictor, params, inputs, examples),
+            counts={MISSING: setup.dataset.missing(split)},
+        )
         for split in _SCORED_SPLITS
         if (examples := setup.dataset.split(split))
     }

@@ -10,6 +10,7 @@ from scp_jax.config import CAPTION_STAGES, IMPORTED, STAGE_TITLES, DataConfig
 from scp_jax.data.annotations.read import annotation_paths
 from scp_jax.data.dataset import SPLITS
 from scp_jax.data.sources import load_dataset
+from scp_jax.metrics.counts import MISSING, cell
 from scp_jax.metrics.scores import Scores
 from scp_jax.runtime import markdown
 from scp_jax.runtime.errors import UserError
@@ -40,7 +41,8 @@ scp-jax caption --model THIS_FOLDER photo.jpg
 """
 
 
-def export(workdir: str, target: Path, stage: str | None = None, half: bool = False) -> None:
+def export(workdir: str, target: Path, stage: str | None = None, half: bool = False) -> str:
+    """Gives the stage whose weights were exported."""
     saved = open_model(workdir, stage)
     if saved.run_folder is None:
         raise UserError(f"{workdir} is exported already. Copy that folder, or give a run folder.")
@@ -55,11 +57,11 @@ def export(workdir: str, target: Path, stage: str | None = None, half: bool = Fa
     }
     listed = "\n".join(f"- **{title}:** {markdown.escaped(text)}." for title, text in facts.items())
     card = _CARD.format(facts=listed, scores=_scores(scores, half))
-    write_exported(
-        target, run, saved.params(), {"stage": saved.stage, "scores": scores}, card, half
-    )
+    notes = {"stage": saved.stage, "scores": scores}
+    write_exported(target, run, saved.params(), saved.trained_on(), notes, card, half)
     if Path(weights := run.config.extractor.weights).is_absolute():
         log.warning("The model needs %s. Elsewhere, set that path in its config.json.", weights)
+    return saved.stage
 
 
 def _model(run: Run, half: bool) -> str:
@@ -100,10 +102,11 @@ def _extractor(run: Run) -> str:
 def _scores(scores: Mapping[str, Scores], half: bool) -> str:
     if not scores:
         return "The run has not been scored."
-    metrics = list(next(iter(scores.values())))
-    rows = [
-        [split, *(f"{own[m]:.1f}" if m in own else "-" for m in metrics)]
-        for split, own in scores.items()
-    ]
-    note = "\n\nThese are the run's, before its weights were rounded to float16." if half else ""
-    return markdown.table(["Split", *metrics], rows) + note
+    metrics = list(dict.fromkeys(metric for own in scores.values() for metric in own))
+    rows = [[split, *(cell(m, own.get(m)) for m in metrics)] for split, own in scores.items()]
+    parts = [markdown.table(["Split", *metrics], rows)]
+    if MISSING in metrics:
+        parts.append(f"{MISSING} counts the pictures of a split that its scores lack.")
+    if half:
+        parts.append("These are the run's, before its weights were rounded to float16.")
+    return "\n\n".join(parts)

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,25 +11,29 @@ import numpy as np
 from scp_jax.config import IMPORTED, Config
 from scp_jax.data.annotations.read import annotation_paths
 from scp_jax.data.dataset import Dataset
-from scp_jax.data.pictures import Picture
+from scp_jax.data.pictures import Picture, picture_fault
 from scp_jax.data.regions.importer import import_regions, peek_spec, region_files
+from scp_jax.data.sources import store_folder
 from scp_jax.data.store import MANIFEST, SHARD_PICTURES, Entry, FeatureSpec, FeatureStore, Record
 from scp_jax.runtime import hosts, stopping
 from scp_jax.runtime.errors import UserError
-from scp_jax.runtime.gcs import location
-from scp_jax.runtime.prefetching import chunks, prefetch
+from scp_jax.runtime.prefetching import THREADS, chunks, prefetch
 from scp_jax.runtime.progress import progress_bar
 from scp_jax.runtime.shards import WHOLE, Shard
 from scp_jax.vision.extractors import Extractor
 
 log = logging.getLogger(__name__)
 
+HOW_TO_SKIP = (
+    "score without them: add --config.data.skip_unusable=true, or --skip-unusable to `evaluate`"
+)
+
 
 def feature_spec(config: Config, workdir: Path) -> FeatureSpec:
     if config.extractor.name != IMPORTED:
         return Extractor(config.extractor).spec
     files = _region_files(config, workdir)
-    return peek_spec(files) if files else FeatureStore(_store_folder(config, workdir)).spec
+    return peek_spec(files) if files else FeatureStore(store_folder(config, workdir)).spec
 
 
 def prepare_features(
@@ -40,25 +44,35 @@ def prepare_features(
     The hosts divide the work. With a `shard`, only that part of the data is done, and given.
     """
     count, limit = len(dataset.examples), config.data.max_skipped
-    folder, own = _store_folder(config, workdir), shard or hosts.shard()
+    folder, own = store_folder(config, workdir), shard or hosts.shard()
+    required = [e.name for e in dataset.examples if e.is_required and not config.data.skip_unusable]
 
-    def fill() -> dict[str, str]:
-        if config.extractor.name == IMPORTED:
-            store = FeatureStore.open_or_create(folder, feature_spec(config, workdir))
-            return import_regions(_region_files(config, workdir), dataset.examples, store, own)
-        extractor = Extractor(config.extractor, config.precision)
-        store = FeatureStore.open_or_create(folder, extractor.spec)
-        return extract(dataset.pictures(), extractor, store, limit, own)
+    def open_store(spec: Callable[[], FeatureSpec]) -> FeatureStore:
+        return hosts.together(lambda: FeatureStore.open_or_create(folder, spec()))
 
-    skipped = {name: reason for part in hosts.gather(fill) for name, reason in part.items()}
+    def on_all_hosts(work: Callable[[], dict[str, str]]) -> dict[str, str]:
+        """`work` gives the reason for each picture that is unusable."""
+        faults = {name: reason for part in hosts.gather(work) for name, reason in part.items()}
+        _check_required([faults[name] for name in required if name in faults])
+        return faults
+
     if config.extractor.name == IMPORTED:
+        store = open_store(lambda: feature_spec(config, workdir))
+        files = hosts.together(lambda: _region_files(config, workdir))
+        skipped = on_all_hosts(lambda: import_regions(files, dataset.examples, store, own))
         check_skipped(skipped, count, limit, "Give data.regions every file of this data set.")
-    check_skipped(skipped, count, limit)
+    else:
+        extractor = hosts.together(lambda: Extractor(config.extractor, config.precision))
+        store, pictures = open_store(lambda: extractor.spec), dataset.pictures()
+        on_all_hosts(lambda: _unreadable({n: pictures[n] for n in required if own.has(n)}, store))
+        skipped = on_all_hosts(lambda: extract(pictures, extractor, store, limit, own))
+        check_skipped(skipped, count, limit)
     for reason in skipped.values():
         log.warning("Skipped: %s", reason)
     if skipped:
         log.warning("Going on without %d of %d pictures.", len(skipped), count)
-    usable = [e for e in dataset.examples if e.name not in skipped and (shard or WHOLE).has(e.name)]
+    dataset = dataset.without(skipped)
+    usable = [example for example in dataset.examples if (shard or WHOLE).has(example.name)]
 
     def reopen() -> FeatureStore:
         store = FeatureStore(folder)
@@ -72,16 +86,39 @@ def prepare_features(
     return hosts.together(reopen), dataset.with_examples(usable)
 
 
-def _store_folder(config: Config, workdir: Path) -> Path:
-    return location(config.data.features) if config.data.features else workdir / "features"
-
-
 def _region_files(config: Config, workdir: Path) -> list[Path]:
     """None if they are gone from this machine, and a store stands in for them."""
     paths = annotation_paths(config.data.regions)
-    if not any(map(Path.exists, paths)) and (_store_folder(config, workdir) / MANIFEST).exists():
+    if not any(map(Path.exists, paths)) and (store_folder(config, workdir) / MANIFEST).exists():
         return []
     return region_files(paths)
+
+
+def _unreadable(pictures: Mapping[str, Picture], store: FeatureStore) -> dict[str, str]:
+    """Decodes those that are still to extract, which takes a small part of that time."""
+    pending = [
+        name for name, own in pictures.items() if not _is_current(store.entries.get(name), own)
+    ]
+
+    def fault(name: str) -> str:
+        return picture_fault(pictures[name])
+
+    faults = {}
+    with progress_bar("check", len(pending), "picture", keep=False) as bar:
+        for name, reason in zip(pending, prefetch(fault, pending, ahead=THREADS), strict=True):
+            faults[name] = reason
+            bar.update()
+            stopping.check()
+    return {name: reason for name, reason in faults.items() if reason}
+
+
+def _check_required(faults: Sequence[str]) -> None:
+    if faults:
+        raise UserError(
+            f"{len(faults):,} validation or test picture(s) are missing or broken, and a score "
+            f"covers its whole split. Mend them, or {HOW_TO_SKIP}."
+            + "".join(f"\n  {reason}" for reason in faults)
+        )
 
 
 class Loaded(NamedTuple):
@@ -130,7 +167,10 @@ def extract(
     # The next batches are decoded on all cores while the tower works on this one.
     loaded = prefetch(lambda name: load(pictures[name], extractor), names, ahead=2 * batch_size)
     records: list[Record] = []
-    with progress_bar("extract", len(own), "picture", len(own) - len(names)) as bar:
+    with (
+        store.writing(shard),
+        progress_bar("extract", len(own), "picture", len(own) - len(names)) as bar,
+    ):
         try:
             for pairs in map(zip, chunks(names, batch_size), chunks(loaded, batch_size)):
                 batch = dict(pairs)
@@ -139,7 +179,8 @@ def extract(
                 if good:
                     features = extractor([item.pixels for item in good.values()], batch_size)
                     for (name, item), regions in zip(good.items(), features, strict=True):
-                        records.append(Record(name, item.fingerprint, item.stamp, regions))
+                        source = name, item.fingerprint, item.stamp
+                        records.append(Record(*source, regions, precision=extractor.precision))
                 bar.update(len(batch))
                 if len(records) >= SHARD_PICTURES:
                     full, records = records, []

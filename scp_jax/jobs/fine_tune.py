@@ -10,35 +10,36 @@ import numpy as np
 from scp_jax.config import IMPORTED, Config
 from scp_jax.models.build import Params
 from scp_jax.runtime.errors import UserError
-from scp_jax.storage.description import Run
 from scp_jax.storage.run_folder import RunFolder
-from scp_jax.storage.saved_model import open_model
+from scp_jax.storage.saved_model import SavedModel, open_model
 
 log = logging.getLogger(__name__)
 
 
-def find_start(config: Config, workdir: Path | None = None) -> tuple[Config, Run | None]:
-    """`config` with the shape and the extractor of `model.start_from`, and that model, if any."""
-    own = config.model
+def find_start(config: Config, workdir: Path | None = None) -> tuple[Config, SavedModel | None]:
+    """`config` with the shape and the extractor of `model.start_from`, and that model.
+
+    Once a run has begun it describes itself, and the model that it started from may be gone.
+    """
+    own, saved = config.model, None
     if not own.start_from:
         return config, None
-    # Once a run has begun it describes itself, and the model that it started from may be gone.
-    begun = workdir and RunFolder(workdir).begun_stages()
-    start = RunFolder(workdir).read() if workdir and begun else open_model(own.start_from).run
+    if workdir and RunFolder(workdir).begun_stages():
+        start = RunFolder(workdir).read()
+    else:
+        start = (saved := open_model(own.start_from)).run
     if config.data.regions and start.config.extractor.name != IMPORTED:
         raise UserError(f"{own.start_from} reads pictures, not regions. Leave data.regions out.")
     log.info("Starting from %s, with its sizes and its extractor.", own.start_from)
     own_keys = "start_from", "dropout", "feature_dropout", "region_dropout"
     kept = {key: getattr(own, key) for key in own_keys}
-    longest = max(config.text.max_words, start.config.text.max_words)
     return dataclasses.replace(
         config,
         model=dataclasses.replace(start.config.model, **kept),
         extractor=dataclasses.replace(
             start.config.extractor, batch_size=config.extractor.batch_size
         ),
-        text=dataclasses.replace(config.text, max_words=longest),
-    ), start
+    ), saved
 
 
 def grown(params: Params, shapes: Params) -> Params:

@@ -1,6 +1,6 @@
 """The quick part of a training job, so that a mistake shows before the long work starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ from scp_jax.config import CAPTION_STAGES, IMPORTED, STAGE_TITLES, Config, flatt
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.objects import DetectedObjects, ObjectSource
 from scp_jax.data.sources import load_dataset
-from scp_jax.jobs import fine_tune
+from scp_jax.jobs import fine_tune, held_out
 from scp_jax.jobs.extract import feature_spec
 from scp_jax.metrics.scores import VALIDATION_METRICS
 from scp_jax.models.build import build_model
@@ -17,8 +17,11 @@ from scp_jax.runtime.gcs import location
 from scp_jax.runtime.registry import Registry
 from scp_jax.storage.description import MODEL_PARTS, Run
 from scp_jax.storage.run_folder import RunFolder
+from scp_jax.storage.saved_model import training_data
+from scp_jax.storage.training_data import TrainingData
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.language import build_language
+from scp_jax.text.settings import Captions, as_begun, settle
 from scp_jax.training.optimizer import OPTIMIZERS
 from scp_jax.training.reward import REWARDS
 
@@ -32,36 +35,53 @@ class Setup:
     dataset: Dataset
     corpus: Corpus
     objects: ObjectSource | None
+    data: TrainingData  # What the run, and any model that it starts from, has trained on so far.
 
 
 def set_up(config: Config, workdir: Path) -> Setup:
     """Reads the annotations, counts their words, and checks both against the run folder."""
     config, start = fine_tune.find_start(config, workdir)
     check_names(config)
-    folder, detected = RunFolder(workdir), None
-    if not (any(getattr(config, name).epochs for name in CAPTION_STAGES) or folder.begun_stages()):
+    folder = RunFolder(workdir)
+    begun = folder.read() if folder.begun_stages() else None
+    if not (begun or any(getattr(config, name).epochs for name in CAPTION_STAGES)):
         raise UserError(NO_EPOCHS)
     dataset = load_dataset(config.data, workdir)
+    if begun:
+        data = training_data(folder, dataset)
+        held_out.check_annotations(folder, data, dataset)
+        config = replace(config, text=as_begun(config.text, begun.config.text))
+    else:
+        data = TrainingData(trained_on=start.trained_on() if start else frozenset())
+
+    parent = start.run if start else begun if config.model.start_from else None
     # Words are counted before any picture is skipped, so that mending one changes no id.
-    corpus, spec = training_corpus(dataset, config), feature_spec(config, workdir)
-    language = build_language(corpus, config.text, start.language if start else None)
+    text, corpus = settle(
+        config.text, training_captions(dataset, config), parent.config.text if parent else None
+    )
+    config = replace(config, text=text)
+    language, spec = (
+        build_language(corpus, text, parent.language if parent else None),
+        feature_spec(config, workdir),
+    )
+    detected = None
     if build_model(config, language).reads_objects:
         detected = DetectedObjects.read(config, dataset, workdir)
-        language = language if start else detected.added_to(language, dataset)
-    if start and start.features != spec:
+        language = language if parent else detected.added_to(language, dataset)
+    if parent and parent.features != spec:
         raise UserError(
             f"{config.model.start_from} was trained on other features: their "
-            f"{start.features.differences(spec)}. Use the ones that it had."
+            f"{parent.features.differences(spec)}. Use the ones that it had."
         )
     folder.check_can_continue(Run(config, language, spec))
-    if folder.begun_stages():
-        # A corrected caption may reorder the words, and the weights need their old ids.
-        language = folder.read().language
-    run = Run(config, language, spec)
+    # Added pictures may reorder the words, and the weights need their old ids.
+    run = Run(config, begun.language if begun else language, spec)
     if not set(CAPTION_STAGES) & set(folder.begun_stages()):
-        _check_copied_detector(run)
-    objects = detected.source(config, language, spec) if detected else None
-    return Setup(run, folder, dataset, corpus, objects)
+        data = data.inheriting(_check_copied_detector(run))
+    if not (begun or config.data.skip_unusable):
+        held_out.refuse_trained_on(dataset, data.trained_on, {})
+    objects = detected.source(config, run.language, spec) if detected else None
+    return Setup(run, folder, dataset, corpus, objects, data)
 
 
 def check_names(config: Config) -> None:
@@ -78,16 +98,17 @@ def check_names(config: Config) -> None:
             choose(registry, settings[key], key)
 
 
-def training_corpus(dataset: Dataset, config: Config) -> Corpus:
+def training_captions(dataset: Dataset, config: Config) -> Captions:
     if not (examples := dataset.split("train")):
         raise UserError(
             f"{config.data.annotations} has no captioned picture to train on. "
             "`scp-jax inspect` shows its splits."
         )
-    return Corpus.from_captions(example.captions for example in examples)
+    return {example.name: example.captions for example in examples}
 
 
-def _check_copied_detector(run: Run) -> None:
+def _check_copied_detector(run: Run) -> frozenset[str]:
+    """Gives the marks of the pictures that it has trained on."""
     if (source := run.config.detector.copy_from) and run.model.detector:
         other = (folder := RunFolder(location(source))).read()
         same = (other.language.concepts, other.features) == (run.language.concepts, run.features)
@@ -96,3 +117,5 @@ def _check_copied_detector(run: Run) -> None:
                 f"{source} has no detector that was trained on these concepts and features. Give "
                 "detector.copy_from a run on the same data, or leave it empty to train one."
             )
+        return training_data(folder).trained_on
+    return frozenset()

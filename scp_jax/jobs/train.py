@@ -9,25 +9,30 @@ from pathlib import Path
 import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from scp_jax.config import CAPTION_STAGES, Config, DataConfig, ExtractorConfig
+from scp_jax.config import CAPTION_STAGES, STAGE_TITLES, Config, DataConfig, ExtractorConfig
+from scp_jax.data.dataset import Dataset
 from scp_jax.data.inputs import Inputs
 from scp_jax.data.loader import Loader
 from scp_jax.data.sources import with_absolute_paths
 from scp_jax.inference.prediction import Predictor
+from scp_jax.jobs import held_out
 from scp_jax.jobs.evaluate import score_stage
 from scp_jax.jobs.extract import prepare_features
 from scp_jax.jobs.fine_tune import grown
-from scp_jax.jobs.setup import NO_EPOCHS, Setup, set_up, training_corpus
+from scp_jax.jobs.setup import NO_EPOCHS, Setup, set_up, training_captions
 from scp_jax.models.build import Params, initial_params
 from scp_jax.runtime import hosts, stopping
 from scp_jax.runtime.devices import Devices
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.files import digest
 from scp_jax.runtime.gcs import location
+from scp_jax.storage.checkpoints import Progress
 from scp_jax.storage.results import Results, StageResult
 from scp_jax.storage.run_folder import RunFolder
 from scp_jax.storage.saved_model import open_model
+from scp_jax.storage.training_data import TrainingData
 from scp_jax.storage.training_log import TrainingLog
+from scp_jax.text.settings import read_corpus
 from scp_jax.training.loop import Trainer
 from scp_jax.training.recorder import Recorder
 from scp_jax.training.stage import Stage, Validation
@@ -57,18 +62,51 @@ def _prepare(setup: Setup) -> tuple[Setup, Inputs]:
         "The hosts have different settings or annotations. Give them all the same.",
     )
     store, dataset = prepare_features(setup.dataset, run.config, folder.path)
+    before, entries = setup.data, store.entries
+    if not (before.pictures or run.config.data.skip_unusable):
+        held_out.refuse_trained_on(dataset, before.trained_on, entries)
+    dataset = held_out.without_trained_on(dataset, before.trained_on, entries)
+    dataset = held_out.without_copies(dataset, entries)
     if len(dataset.split("train")) != corpus.pictures:
-        corpus = training_corpus(dataset, run.config)
+        corpus = read_corpus(training_captions(dataset, run.config), run.config.text)
     if len(dataset.split("val")) < 2:
         log.warning("With under two validation pictures, each stage keeps its last epoch.")
-    hosts.on_first(lambda: folder.write(run))
     for name in STAGES:
         hosts.on_first(folder.checkpoints(name).set_aside_damaged)
+    data = hosts.together(lambda: _record(setup, dataset, entries))
+    hosts.on_first(lambda: (data.write(folder.path), folder.write(run)))
     hosts.check_alike(
         lambda: [(folder.path / "run.json").exists(), folder.begun_stages()],
         f"The hosts do not share {folder.path}. Put it on gs:// or on a shared disk.",
     )
-    return replace(setup, dataset=dataset, corpus=corpus), Inputs(store, setup.objects)
+    return replace(setup, dataset=dataset, corpus=corpus, data=data), Inputs(store, setup.objects)
+
+
+def _record(setup: Setup, dataset: Dataset, entries: held_out.Entries) -> TrainingData:
+    """The run's record with `dataset` in it, unless that differs in a way that it cannot take."""
+    before, folder = setup.data, setup.folder
+    after = before.adding(dataset.split("train"), entries)
+    left = {name: _epochs_left(name, setup) for name in CAPTION_STAGES}
+    held_out.check_new_pictures(folder, before, after, max(left.values()) >= 1)
+    now = held_out.validation_digest(dataset, entries)
+    validation = {name: before.validation.get(name, now) for name in CAPTION_STAGES}
+    for name in CAPTION_STAGES:
+        if not folder.checkpoints(name).best():
+            validation[name] = now
+        elif left[name] > 0 and validation[name] != now:
+            raise UserError(
+                f"The validation split of {folder.path} has changed during {STAGE_TITLES[name]}, "
+                "so its epochs can no longer be compared. Go back to the split as it was, or "
+                f"train in a new --workdir with --config.model.start_from={folder.path}."
+            )
+    return replace(after, validation=validation)
+
+
+def _epochs_left(name: str, setup: Setup) -> float:
+    at = setup.folder.checkpoints(name).latest() or Progress()
+    epochs = getattr(setup.run.config, name).epochs
+    # An epoch whose steps are done still has its validation to come.
+    return float(epochs - at.epoch - min(at.share, 0.99))
 
 
 def _train_stages(setup: Setup, inputs: Inputs) -> dict[str, StageResult]:
@@ -85,11 +123,10 @@ def _train_stages(setup: Setup, inputs: Inputs) -> dict[str, StageResult]:
     validation = Validation(setup.dataset.split("val"), inputs, plain)
     results: dict[str, StageResult] = {}
     for name, stage in STAGES.items():
-        latest = (checkpoints := setup.folder.checkpoints(name)).latest()
-        unfinished = getattr(run.config, name).epochs > (latest.epoch if latest else 0)
-        if unfinished and stage.applies_to(run):
+        checkpoints = setup.folder.checkpoints(name)
+        if _epochs_left(name, setup) > 0 and stage.applies_to(run):
             _train(stage(run, setup.corpus), setup, validation)
-        elif latest:
+        elif checkpoints.latest():
             log.info("%s is done: nothing to do.", name)
         if name in CAPTION_STAGES and checkpoints.best():
             results[name] = score_stage(name, setup, inputs, final)

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pycocoevalcap.bleu.bleu import Bleu
@@ -16,6 +16,7 @@ from scp_jax.metrics.spice import spice
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.registry import Registry
 from scp_jax.text.tokenizer import spaced_tokens
+from scp_jax.text.unspaced import is_unspaced
 
 log = logging.getLogger(__name__)
 
@@ -80,9 +81,12 @@ def score_captions(candidates: Texts, references: Sequence[Texts], scoring: Scor
     texts = [*itertools.chain.from_iterable(references), *candidates]
     if scoring.official:
         try:
-            tokenized = iter(stanford_tokenize(texts, seconds(0.01)))
+            official = stanford_tokenize(texts, seconds(0.01))
         except ScorerError as error:
             raise ScorerError(f"--official cannot run Stanford's tokenizer: {error}") from None
+        # It takes a sentence of an unspaced script for one word.
+        pairs = zip(texts, official, strict=True)
+        tokenized: Iterator[str] = (spaced_tokens(t) if is_unspaced(t) else o for t, o in pairs)
     else:
         tokenized = map(spaced_tokens, texts)
     truth = [list(itertools.islice(tokenized, len(own))) for own in references]

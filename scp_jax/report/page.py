@@ -15,6 +15,7 @@ from scp_jax.data.pictures import PictureFile
 from scp_jax.inference.prediction import Prediction
 from scp_jax.inference.trained import TrainedModel
 from scp_jax.jobs.evaluate import explain
+from scp_jax.metrics.counts import cell
 from scp_jax.metrics.significance import picture_statistics, scores_of
 from scp_jax.report import curves
 from scp_jax.report.cards import Card, make_card
@@ -50,16 +51,23 @@ def write_captions_page(
 
 
 def write_run_page(target: Path, workdir: Path, stage: str | None = None) -> None:
-    """A run that is still training gets its curves, and the stage that it last scored."""
+    """A run that is still training gets its curves, and a stage that it has scored."""
     config, results = RunFolder(workdir).read().config, Results(workdir)
     scores = {name: own for name in CAPTION_STAGES if (own := results.scores(name))}
-    stage, galleries, note = stage or next(reversed(scores), CAPTION_STAGES[0]), {}, ""
+    if stage not in (None, *CAPTION_STAGES):
+        raise UserError(f"There is no stage {stage!r}. Give {' or '.join(CAPTION_STAGES)}.")
+    weights = f"the weights after {stage.upper()}" if stage else RunFolder(workdir).why_best()
+    if not stage and (stage := RunFolder(workdir).best_stage()) not in scores and scores:
+        stage = next(reversed(scores))
+        weights = f"the weights after {stage.upper()}, the last stage that has been scored"
+    galleries, note = {}, ""
     if stage in scores:
         split = "test" if "test" in scores[stage] else "val"
         try:
             model = TrainedModel(str(workdir), stage, attention=True)
             galleries = _galleries(model, split, results.captions(stage, split))
-            note = f"Pictures of the {split} split, captioned after {stage.upper()}."
+            note = f"Pictures of the {split} split, captioned with {weights}."
+            log.info("%s", note)
         except UserError as error:
             note = f"There is no gallery: {error}"
     else:
@@ -72,6 +80,7 @@ def write_run_page(target: Path, workdir: Path, stage: str | None = None) -> Non
         title=workdir.name or "Run",
         scores=rows,
         metrics=list(dict.fromkeys(metric for own in rows.values() for metric in own)),
+        cell=cell,
         curves=curves.read_curves(workdir / "log.jsonl"),
         settings=flatten(config),
         galleries=galleries,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from scp_jax.runtime.errors import UserError
-from scp_jax.runtime.gcs import is_remote
+from scp_jax.runtime.gcs import check_fences, is_remote
 
 
 @contextlib.contextmanager
@@ -31,6 +31,7 @@ def atomic_writer(path: Path) -> Iterator[BinaryIO]:
     """A file that appears under its name only once it is complete."""
     if is_remote(path):
         yield (buffer := io.BytesIO())
+        check_fences()
         path.write_bytes(buffer.getvalue())
         return
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,11 +1,14 @@
 """Paths that may be on gs://. An object appears whole or not at all, and cannot grow or move."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 from scp_jax.runtime.errors import UserError
+
+# Each raises an error if this process has lost a lock in a bucket, and must write no more.
+FENCES: list[Callable[[], None]] = []
 
 
 def location(text: str) -> Path:
@@ -50,7 +53,13 @@ def _read_range(path: Path, offset: int, size: int) -> bytes:
         return file.read(size)
 
 
+def check_fences() -> None:
+    for fence in tuple(FENCES):
+        fence()
+
+
 def upload(source: Path, target: Any) -> None:
+    check_fences()
     target.fs.put_file(str(source), target.path)
 
 
@@ -61,6 +70,7 @@ def download(source: Any, target: Path) -> None:
 
 def remove_folder(folder: Any) -> None:
     if is_remote(folder):
+        check_fences()
         for name in folder.fs.find(folder.path):
             folder.fs.rm_file(name)
     elif folder.exists():

@@ -1,6 +1,7 @@
 """One process's part of work that several divide."""
 
 import hashlib
+import math
 import re
 from dataclasses import dataclass
 
@@ -26,6 +27,10 @@ class Shard:
         """Only the name counts, so adding pictures moves none to another process."""
         digest = hashlib.sha256(name.encode()).digest()
         return int.from_bytes(digest[-8:]) % self.count == self.number
+
+    def overlaps(self, other: "Shard") -> bool:
+        """Whether a name can be in both."""
+        return (self.number - other.number) % math.gcd(self.count, other.count) == 0
 
     def of(self, rows: int) -> slice:
         return slice(rows * self.number // self.count, rows * (self.number + 1) // self.count)

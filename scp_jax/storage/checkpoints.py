@@ -113,12 +113,9 @@ class Checkpoints:
             note = checksummed.read_note(folder)
         except checksummed.DamageError as error:
             raise _damaged(folder, str(error)) from None
-        return Progress(**with_score(note))
-
-
-def with_score(progress: dict[str, Any]) -> dict[str, Any]:
-    """A stored `Progress` in today's form. Version 1 of the run folder had only CIDEr."""
-    return {"score" if key == "validation_cider" else key: v for key, v in progress.items()}
+        if "validation_cider" in note:  # As version 1 of the run folder named it.
+            note["score"] = note.pop("validation_cider")
+        return Progress(**note)
 
 
 def _best(saved: Iterable[Progress]) -> Progress | None:

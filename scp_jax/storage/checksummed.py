@@ -76,6 +76,7 @@ def folders_in(parent: Path) -> list[Path]:
 
 def remove(folder: Path) -> None:
     if gcs.is_remote(folder):
+        gcs.check_fences()
         (folder / SEAL).unlink()
     else:
         folder = folder.rename(folder.with_name(_SCRATCH + folder.name))

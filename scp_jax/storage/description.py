@@ -87,6 +87,8 @@ def read_description(folder: Path, header: Mapping[str, Any], fix: str) -> Run:
         if unknown := {word for pair in pairs for word in pair[:2]} - set(concepts):
             raise ValueError(f"{min(unknown)!r} is in the lexicon and is no concept")
         language = Language(tuple(vocabulary), tuple(concepts), pairs, objects)
+        if header["format_version"] == 1:
+            settings["text"] |= {"stops": "drop", "divide": "none"}
         config, features = resolve(settings, stored=True), FeatureSpec(**header["features"])
         return Run(config, language, features, dict(header.get("extensions", {})))
     except (UserError, AttributeError, KeyError, TypeError, ValueError) as error:

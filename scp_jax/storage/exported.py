@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,9 @@ from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError, some_of
 from scp_jax.storage.description import PARTS, Run, read_description, write_description
 
-FORMAT_VERSION = 1
-HEADER, WEIGHTS = "model.json", "weights.safetensors"
-FILES = (HEADER, WEIGHTS, *(f"{name}.json" for name in PARTS))
+FORMAT_VERSION = 2
+HEADER, WEIGHTS, TRAINED_ON = "model.json", "weights.safetensors", "trained_on.json"
+FILES = (HEADER, WEIGHTS, TRAINED_ON, *(f"{name}.json" for name in PARTS))
 _RESTORE = "Copy, download or export the model again."
 
 
@@ -31,6 +31,14 @@ class ExportedModel:
 
     def read(self) -> Run:
         return read_description(self.path, self._header, _RESTORE)
+
+    def trained_on(self) -> frozenset[str]:
+        if self._header["format_version"] == 1:
+            return frozenset()
+        marks = files.read_json(self.path / TRAINED_ON, _RESTORE)
+        if not (isinstance(marks, list) and all(isinstance(mark, str) for mark in marks)):
+            raise UserError(f"{self.path / TRAINED_ON} is damaged. {_RESTORE}")
+        return frozenset(marks)
 
     def params(self, like: Any) -> dict[str, Any]:
         file, wanted = self.path / WEIGHTS, flatten_dict(like, sep="/")
@@ -50,7 +58,13 @@ def check_target(target: Path) -> None:
 
 
 def write_exported(
-    target: Path, run: Run, params: Any, notes: Mapping[str, Any], card: str, half: bool
+    target: Path,
+    run: Run,
+    params: Any,
+    trained_on: Iterable[str],
+    notes: Mapping[str, Any],
+    card: str,
+    half: bool,
 ) -> None:
     """`target` appears whole, or not at all."""
     target = Path(os.path.abspath(target))
@@ -62,6 +76,7 @@ def write_exported(
         with files.atomic_writer(draft / WEIGHTS) as file:
             file.write(safetensors.numpy.save(weights))
         files.write_text(draft / "README.md", card)
+        files.write_json(draft / TRAINED_ON, sorted(trained_on), indent=None)
         portable = dataclasses.replace(run, config=_without_paths(run.config))
         write_description(draft / HEADER, {"format_version": FORMAT_VERSION, **notes}, portable)
         draft.replace(target)

@@ -8,6 +8,7 @@ from typing import Any
 from scp_jax.metrics.scores import Scores
 from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError
+from scp_jax.storage.checkpoints import Progress
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +60,21 @@ class Results:
 
     def scores(self, stage: str) -> dict[str, Scores]:
         return dict(self._stored(stage).get("scores", {}))
+
+    def validation_scores(self, best: Mapping[str, Progress], metric: str) -> dict[str, float]:
+        """Empty unless each stage's `best` checkpoint has been scored, and all in the same way."""
+        scores, ways = {}, []
+        for stage, progress in best.items():
+            stored = self._stored(stage)
+            try:
+                way = dict(stored["source"])
+                if way.pop("checkpoint")["step"] != progress.step:
+                    return {}
+                scores[stage] = stored["scores"]["val"][metric]
+            except (KeyError, TypeError):
+                return {}
+            ways.append(way)
+        return scores if all(way == ways[0] for way in ways) else {}
 
     def write(self, stage: str, result: StageResult, captions: Mapping[str, Any]) -> None:
         for split, coco_results in captions.items():

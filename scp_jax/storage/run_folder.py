@@ -3,21 +3,19 @@
 import contextlib
 import itertools
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
 from scp_jax.config import CAPTION_STAGES, STAGE_TITLES, flatten
-from scp_jax.runtime import files
+from scp_jax.data.sources import store_folder
+from scp_jax.runtime import files, locks
 from scp_jax.runtime.errors import UserError
-from scp_jax.runtime.gcs import is_remote
 from scp_jax.storage.checkpoints import Checkpoints
 from scp_jax.storage.description import Run, read_description, write_description
+from scp_jax.storage.results import Results
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MODEL_KEYS = (
     "seed", "validation_metric", "model.", "text.", "extractor.name", "extractor.grid",
     "extractor.pooled",
@@ -35,24 +33,30 @@ class RunFolder:
     def begun_stages(self) -> list[str]:
         return [stage for stage in STAGE_TITLES if self.checkpoints(stage).folders()]
 
-    def last_stage(self) -> str:
-        """The last that has trained the captioner for a whole epoch, or else the first."""
-        trained = [stage for stage in CAPTION_STAGES if self.checkpoints(stage).best()]
-        return trained[-1] if trained else CAPTION_STAGES[0]
+    def stage_scores(self) -> dict[str, float]:
+        """The validation score of each stage that has trained the captioner for a whole epoch."""
+        best = {stage: own for stage in CAPTION_STAGES if (own := self.checkpoints(stage).best())}
+        # The final scores come first, since they are made with the search that users get.
+        final = Results(self.path).validation_scores(best, self.read().config.validation_metric)
+        return final or {stage: progress.score or 0.0 for stage, progress in best.items()}
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system lifts the lock when its process ends, however it ends. A bucket has none."""
-        with contextlib.ExitStack() as stack:
-            if not is_remote(self.path):
-                try:
-                    stack.enter_context(filelock.FileLock(self.path / ".lock", blocking=False))
-                except filelock.Timeout:
-                    raise UserError(
-                        f"Another process is training in {self.path}. Wait for it, stop it, or "
-                        "give another --workdir."
-                    ) from None
-            yield
+    def best_stage(self) -> str:
+        """Of equals the later, as of a stage's checkpoints."""
+        scores = self.stage_scores()
+        return max(reversed(scores), key=scores.__getitem__, default=CAPTION_STAGES[0])
+
+    def why_best(self) -> str:
+        """Says which stage is the run's model."""
+        scores, metric = self.stage_scores(), self.read().config.validation_metric
+        weights = f"the weights after {STAGE_TITLES[self.best_stage()]}"
+        if len(scores) < 2 or not any(scores.values()):
+            return weights
+        each = ", ".join(f"{STAGE_TITLES[stage]} {score:.1f}" for stage, score in scores.items())
+        return f"{weights}, the best stage by validation {metric} ({each})"
+
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        fix = "Wait for it, stop it, or give another --workdir."
+        return locks.locked(self.path, None, f"Another process is training in {self.path}. {fix}")
 
     def read(self) -> Run:
         fix = "Give the folder of a training run: its --workdir."
@@ -82,7 +86,7 @@ class RunFolder:
         if not conflicts and stored.features != run.features:
             conflicts = [f"its extractor's {stored.features.differences(run.features)}"]
         if not conflicts and set(stored.language.vocabulary) != set(run.language.vocabulary):
-            conflicts = ["it was trained on captions with another vocabulary"]
+            raise self.other_data("its captions had another vocabulary")
         if conflicts:
             raise UserError(
                 f"{self.path} belongs to another model: {'; '.join(conflicts)}. {way_out}"
@@ -101,3 +105,11 @@ class RunFolder:
                 )
         for change in changes.values():
             log.warning("%s. This holds for the work that is still to do.", change)
+
+    def other_data(self, change: str) -> UserError:
+        store = store_folder(self.read().config, self.path)
+        return UserError(
+            f"The training data of {self.path} has changed: {change}. Go back to the data as it "
+            f"was, or train in a new --workdir. There, --config.data.features={store} reuses the "
+            f"features, and --config.model.start_from={self.path} goes on from this model."
+        )

@@ -1,10 +1,13 @@
 """Finds the model that a user names: a run folder, an exported one, ours, or one on the Hub."""
 
+import contextlib
 import dataclasses
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
 from scp_jax.config import BUNDLED, CAPTION_STAGES
+from scp_jax.data.dataset import Dataset
 from scp_jax.models.build import Params
 from scp_jax.runtime import hub
 from scp_jax.runtime.errors import UserError, first_line
@@ -12,6 +15,9 @@ from scp_jax.runtime.gcs import location
 from scp_jax.storage import exported
 from scp_jax.storage.description import Run
 from scp_jax.storage.run_folder import RunFolder
+from scp_jax.storage.training_data import FILE, TrainingData, worked_out
+
+log = logging.getLogger(__name__)
 
 _BUNDLED_FOLDER = Path(__file__).parents[1] / "bundled"
 _CHOICES = f"Give a run folder, an exported model's folder or Hub name, or {BUNDLED!r}."
@@ -23,13 +29,14 @@ class SavedModel:
     stage: str
     run: Run
     _read: Callable[[Params], Params]  # The weights, from their shapes.
+    trained_on: Callable[[], frozenset[str]]  # The marks of the pictures that it has seen.
 
     def params(self) -> Params:
         return self._read(self.run.shapes)
 
 
 def open_model(name: str, stage: str | None = None) -> SavedModel:
-    """Of a run folder, the best checkpoint of `stage`, or of its last stage."""
+    """Of a run folder, the best checkpoint of `stage`, or of the stage that is best on validation."""
     if stage not in (None, *CAPTION_STAGES):
         raise UserError(f"There is no stage {stage!r}. Give {' or '.join(CAPTION_STAGES)}.")
     saved = _open(name, _find(name), stage)
@@ -40,14 +47,32 @@ def open_model(name: str, stage: str | None = None) -> SavedModel:
 def _open(name: str, folder: Path, stage: str | None) -> SavedModel:
     if (folder / "run.json").exists():
         run_folder = RunFolder(folder)
-        run, stage = run_folder.read(), stage or run_folder.last_stage()
-        return SavedModel(folder, stage, run, run_folder.checkpoints(stage).best_params)
+        run, chosen = run_folder.read(), stage or run_folder.best_stage()
+        if stage is None and run_folder.checkpoints(chosen).best():
+            log.info("Of %s, using %s.", name, run_folder.why_best())
+        read = run_folder.checkpoints(chosen).best_params
+        return SavedModel(folder, chosen, run, read, lambda: training_data(run_folder).trained_on)
     if not (folder / exported.HEADER).exists():
         raise UserError(f"{name} is no model: its run.json is missing. {_CHOICES}")
     model = exported.ExportedModel(folder)
     if stage not in (None, model.stage):
         raise UserError(f"{name} holds only the weights after {model.stage}. Leave the stage out.")
-    return SavedModel(None, model.stage, model.read(), model.params)
+    return SavedModel(None, model.stage, model.read(), model.params, model.trained_on)
+
+
+def training_data(folder: RunFolder, dataset: Dataset | None = None) -> TrainingData:
+    """The run's record. For version 1, which kept none, it is worked out once and then kept."""
+    if (folder.path / FILE).exists():
+        return TrainingData.read(folder.path)
+    config = folder.read().config
+    data = worked_out(folder.path, config, dataset)
+    for source in filter(None, (config.model.start_from, config.detector.copy_from)):
+        with contextlib.suppress(UserError):  # It may be gone.
+            data = data.inheriting(open_model(source).trained_on())
+    if data.pictures:  # Later extraction would blur the evidence.
+        with contextlib.suppress(UserError, OSError):
+            data.write(folder.path)
+    return data
 
 
 def _find(name: str) -> Path:

@@ -22,6 +22,12 @@ _FUNCTION_WORDS = """
     behind below beneath beside besides between beyond by down during for from in inside into
     near next of off on onto out outside over past through throughout to toward towards under
     underneath up upon with within without
+    的 地 得 了 着 过 在 是 有 和 与 及 或 也 都 很 被 把 从 向 对 给 上 下 里 中 内 旁 这 那 他
+    她 它 他们 个 一 一个 一只 一位 一名 一条 一辆 一张 一群 一些 正在
+    這 個 一個 一隻 著 過 與 裡
+    の に は が を と で へ も や から まで より て た だ な です ます し する いる ある い
+    あり れ さ この その これ それ 前 横
+    ที่ ของ และ หรือ ใน บน กับ มี เป็น อยู่ กำลัง การ ความ ตัว หนึ่ง นี้ นั้น ได้ ให้ จาก ไป มา ซึ่ง
 """
 STOP_WORDS = frozenset([*_FUNCTION_WORDS.split(), *BRACKETS.values(), *SPECIAL_TOKENS])
 # Normalised PMI is 0 for words that meet by chance, and 1 for words that never part.

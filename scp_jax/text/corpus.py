@@ -20,12 +20,15 @@ class Corpus:
     picture_starts: Int[np.ndarray, " pictures+1"]  # Indexes into the captions.
 
     @classmethod
-    def from_captions(cls, pictures: Iterable[Sequence[str]]) -> "Corpus":
+    def from_captions(
+        cls, pictures: Iterable[Sequence[str]], stops: bool = False, divide: bool = True
+    ) -> "Corpus":
         index: dict[str, int] = {}
         tokens, caption_starts, picture_starts = array("i"), [0], [0]
         for captions in pictures:
             for caption in captions:
-                tokens.extend(index.setdefault(word, len(index)) for word in tokenize(caption))
+                words = tokenize(caption, stops, divide)
+                tokens.extend(index.setdefault(word, len(index)) for word in words)
                 caption_starts.append(len(tokens))
             picture_starts.append(len(caption_starts) - 1)
         return cls(
@@ -35,6 +38,9 @@ class Corpus:
     @property
     def pictures(self) -> int:
         return len(self.picture_starts) - 1
+
+    def caption_lengths(self) -> Int[np.ndarray, " captions"]:
+        return np.diff(self.caption_starts)
 
     def word_counts(self) -> Int[np.ndarray, " words"]:
         return np.bincount(self.tokens, minlength=len(self.words))

@@ -1,6 +1,7 @@
 """The one tokenizer, for training, reward and scoring.
 
 It follows the COCO evaluation: Penn Treebank tokens, in lower case, less sentence punctuation.
+Beyond that, it finds the words of unspaced scripts, and can keep the stops between sentences.
 """
 
 import functools
@@ -8,6 +9,8 @@ import unicodedata
 from collections.abc import Iterable
 
 import regex
+
+from scp_jax.text import unspaced
 
 # The COCO evaluation means to drop brackets, but these spellings slip past it and are scored.
 BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
@@ -43,15 +46,24 @@ _TOKEN = regex.compile(
     | [#@]\p{{L}}{_CHARACTER}*
     | [!?]{{2,}}
     | [()\[\]{{}}$%&#@*+=/\\<>^~|_\p{{Sc}}°]
+    | \p{{Sentence_Terminal}}
     """,
     regex.VERBOSE | regex.IGNORECASE,
 )
-_JOINS_LEFT = regex.compile(rf" (?=(?:{_CLITIC}|[)\]}}%])(?: |$))|(?<=[(\[{{$]) ")
+_STOP = regex.compile(r"\p{Sentence_Terminal}")
+_JOINS_LEFT = regex.compile(rf" (?=(?:{_CLITIC}|[)\]}}%]|{_STOP.pattern})(?: |$))|(?<=[(\[{{$]) ")
 
 
-def tokenize(text: str) -> list[str]:
-    *leading, last = text.split() or [""]
-    return [token for word in leading for token in _split(word, True)] + [*_split(last, False)]
+def tokenize(text: str, stops: bool = False, divide: bool = True) -> list[str]:
+    """With `stops`, a text of several sentences keeps the mark that ends each."""
+    *leading, last = (unspaced.divided(text) if divide else text).split() or [""]
+    tokens = [token for word in leading for token in _split(word, True, stops)]
+    tokens += _split(last, False, stops)
+    return _between_sentences(tokens) if stops else tokens
+
+
+def is_stop(token: str) -> bool:
+    return len(token) == 1 and _STOP.match(token) is not None
 
 
 def spaced_tokens(text: str) -> str:
@@ -60,16 +72,32 @@ def spaced_tokens(text: str) -> str:
 
 
 @functools.lru_cache(maxsize=2**16)
-def _split(word: str, followed: bool) -> tuple[str, ...]:
+def _split(word: str, followed: bool, stops: bool) -> tuple[str, ...]:
     """No token spans a space. Only an initial's period depends on whether more text follows."""
-    text = unicodedata.normalize("NFC", word).translate(_PLAIN) + " ." * followed
+    text = unicodedata.normalize("NFC", word).translate(_PLAIN) + " ," * followed
     tokens: list[str] = []
     for match in _TOKEN.findall(text):
         token = match.lower()
-        tokens += _FUSED.get(token) or (BRACKETS.get(token, token),)
+        if stops or not is_stop(token):
+            tokens += _FUSED.get(token) or (BRACKETS.get(token, token),)
     return tuple(tokens)
 
 
-def detokenize(tokens: Iterable[str]) -> str:
-    """Readable text: "man's", not "man 's"."""
-    return str(_JOINS_LEFT.sub("", " ".join(_BRACKET_OF.get(token, token) for token in tokens)))
+def _between_sentences(tokens: list[str]) -> list[str]:
+    """Leaves one stop after each sentence, or none at all if there is only one sentence."""
+    kept: list[str] = []
+    several = ended = False
+    for token in tokens:
+        if not is_stop(token):
+            several |= ended and token not in _BRACKET_OF
+            kept.append(token)
+        elif kept and not is_stop(kept[-1]):
+            ended = True
+            kept.append(token)
+    return kept if several else [token for token in kept if not is_stop(token)]
+
+
+def detokenize(tokens: Iterable[str], divide: bool = True) -> str:
+    """Readable text: "man's", not "man 's". `divide` is as it was for `tokenize`."""
+    text = str(_JOINS_LEFT.sub("", " ".join(_BRACKET_OF.get(token, token) for token in tokens)))
+    return unspaced.joined(text) if divide and unspaced.is_unspaced(text) else text

@@ -18,5 +18,5 @@ def build_vocabulary(corpus: Corpus, min_count: int) -> tuple[str, ...]:
     return (*SPECIAL_TOKENS, *sorted(kept, key=lambda word: (-counts[word], word)))[:MAX_SIZE]
 
 
-def decode(ids: Iterable[int], vocabulary: Sequence[str]) -> str:
-    return detokenize(vocabulary[word] for word in ids if word >= len(SPECIAL_TOKENS))
+def decode(ids: Iterable[int], vocabulary: Sequence[str], divide: bool = True) -> str:
+    return detokenize((vocabulary[word] for word in ids if word >= len(SPECIAL_TOKENS)), divide)

@@ -75,6 +75,7 @@ class Extractor:
         if grid > tower.side:
             raise UserError(f"extractor.grid is {grid}, but {name} gives at most {tower.side}.")
         self._dtype = compute_dtype(precision)
+        self.precision = np.dtype(self._dtype).name
         self.preprocessing, self.batch_size = tower.preprocessing, config.batch_size
         self.spec = FeatureSpec(
             extractor=name,

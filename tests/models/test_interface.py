@@ -6,7 +6,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose, assert_array_equal
 
-from scp_jax.config import Config
+from scp_jax.config_files import load_config
 from scp_jax.data.packing import pack
 from scp_jax.data.store import FeatureSpec
 from scp_jax.decoding.beam import beam_search
@@ -143,5 +143,5 @@ def test_bfloat16_stays_near_float32(t):
 def test_the_papers_model_has_the_size_that_the_docs_state():
     language = Language(tuple(map(str, range(10_200))), tuple(map(str, range(906))), ())
     spec = FeatureSpec("", "", "", "", 7, False, 49, 2048)
-    shapes = Run(Config(), language, spec).shapes
+    shapes = Run(load_config("coco", {}), language, spec).shapes
     assert round(sum(leaf.size for leaf in jax.tree.leaves(shapes)) / 1e6) == 81

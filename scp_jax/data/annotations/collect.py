@@ -39,7 +39,9 @@ def collect(rows: Rows, source: PictureSource) -> Dataset:
     for name, picture in pictures.items():
         first, split = picture.first, picture.split or split_by_name(name)
         image_id = name if first.image_id is None else first.image_id
-        example = Example(name, image_id, split, tuple(picture.captions), first.folder)
+        example = Example(
+            name, image_id, split, tuple(picture.captions), first.folder, not picture.split
+        )
         (examples if picture.captions else uncaptioned).append(example)
     problems += _problems_across(pictures, examples, uncaptioned)
     has_splits = any(picture.split for picture in pictures.values())

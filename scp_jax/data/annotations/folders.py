@@ -5,7 +5,7 @@ from pathlib import Path
 
 from scp_jax.data.annotations.flickr import TOKEN_FILES
 from scp_jax.data.annotations.rows import Row, Rows, read_annotation_text, split_in, split_named
-from scp_jax.data.pictures import SUFFIXES, files_below
+from scp_jax.data.pictures import files_below, names_a_picture, one_form_each
 from scp_jax.runtime.errors import UserError, some_of
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson", ".token")
@@ -55,10 +55,11 @@ def sidecars(folder: Path) -> dict[Path, Path | None]:
     """Each picture's text file. Empty if that is not how this folder holds its captions."""
     found = list(files_below(folder))
     texts = {str(path.with_suffix("")).casefold(): path for path in found if _is_text(path)}
+    if not texts:
+        return {}
     beside = {
         path: texts.get(str(path.with_suffix("")).casefold()) or texts.get(str(path).casefold())
-        for path in found
-        if path.suffix.lower() in SUFFIXES
+        for path in one_form_each(p for p in found if not _is_text(p) and names_a_picture(p))
     }
     return beside if any(beside.values()) else {}
 

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from scp_jax.config import CAPTION_STAGES, Config
+from scp_jax.config import CAPTION_STAGES, Config, changed
 from scp_jax.data.batch import Batch
 from scp_jax.data.inputs import blank_pictures
 from scp_jax.data.packing import CAPTIONS_PER_PICTURE
@@ -30,6 +30,7 @@ from scp_jax.vision.extractors import feature_shape
 
 # The n-grams in the reward's table of 600,000 captions.
 _TABLE_ENTRIES = 1_500_000
+_USUAL_WORDS = 30  # In the longest caption, where that follows data which is not at hand.
 _HOST_CALL = re.compile(r"callback|stablehlo\.(send|recv|infeed|outfeed)")
 
 
@@ -47,6 +48,7 @@ class Planner:
         if config.precision == "auto" and target.accelerator:
             config = dataclasses.replace(config, precision="bfloat16")
         check_names(config)
+        config = changed(config, {"text.max_words": config.text.max_words or _USUAL_WORDS})
         self._config, self._target, self._devices = config, target, target.devices
         names = tuple(f"w{n}" for n in range(words - len(SPECIAL_TOKENS)))
         concepts = names[: config.text.concepts]

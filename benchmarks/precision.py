@@ -1,0 +1,68 @@
+"""Measures what the precision of extraction does to a model's captions.
+
+python -m benchmarks.precision bundled flickr8k runs/precision
+"""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from scp_jax.config import changed
+from scp_jax.data.annotations.read import read_annotations
+from scp_jax.data.batch import Pictures
+from scp_jax.data.inputs import stack_pictures
+from scp_jax.inference.evaluation import evaluate
+from scp_jax.inference.trained import TrainedModel
+from scp_jax.jobs.extract import prepare_features
+from scp_jax.metrics.significance import interval, picture_statistics, resampled_means, scores_of
+from scp_jax.text.tokenizer import spaced_tokens
+
+PRECISIONS = "float32", "bfloat16"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("annotations", type=Path)
+    parser.add_argument("stores", type=Path, help="a folder for the two feature stores")
+    options = parser.parse_args()
+    model = TrainedModel(options.model, changes={"precision": "float32"})
+    dataset = read_annotations([options.annotations])
+    dataset = dataset.with_examples(examples := dataset.split("val"))
+    stores = []
+    for precision in PRECISIONS:
+        settings = {"precision": precision, "data.features": options.stores / precision}
+        stores.append(prepare_features(dataset, changed(model.run.config, settings), Path())[0])
+
+    names = [example.name for example in examples]
+    exact, rounded = (np.float32([r.features for r in own.read_regions(names)]) for own in stores)
+    print(
+        f"Relative difference of the features: {np.linalg.norm(rounded - exact) / np.linalg.norm(exact):.2%}"
+    )
+
+    def captions(in_bfloat16: set[str]) -> list[str]:
+        def inputs(chosen: Sequence[str], rows: int) -> Pictures:
+            own = [(n, stores[n in in_bfloat16].read_regions([n])[0]) for n in chosen]
+            return stack_pictures(own, rows, model.run.features)
+
+        done = evaluate(model.predictor, model.params, inputs, examples)
+        return [spaced_tokens(prediction.caption) for prediction in done.predictions]
+
+    kinds = {"float32": set(), "half of each": set(names[::2]), "bfloat16": set(names)}
+    made = {kind: captions(chosen) for kind, chosen in kinds.items()}
+    references = [[spaced_tokens(text) for text in example.captions] for example in examples]
+    statistics = np.stack([picture_statistics(own, references) for own in made.values()])
+    cider = scores_of(resampled_means(statistics))["CIDEr"]
+    for place, (kind, own) in enumerate(made.items()):
+        same = np.mean([a == b for a, b in zip(own, made["float32"], strict=True)])
+        score, gap = interval(cider[:, [place]]), interval(cider[:, [place]], cider[:, [0]])
+        print(
+            f"{kind}: CIDEr {score.value:.1f}, {gap.value:+.1f} ({gap.low:+.1f} to {gap.high:+.1f}) "
+            f"against float32; {same:.1%} of the captions are the same"
+        )
+
+
+if __name__ == "__main__":
+    main()

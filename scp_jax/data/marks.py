@@ -1,0 +1,44 @@
+"""Short hashes by which a picture is recognised again, in any data set, without being revealed."""
+
+import hashlib
+import re
+from collections.abc import Container, Iterable, Mapping
+
+from scp_jax.data.dataset import Example
+from scp_jax.data.store import Entry
+
+_LENGTH = 16
+_SUFFIX = re.compile(r"\.[a-z]\w{1,4}$")
+# A name with so many digits, such as Flickr's, is one picture's alone. 000000000042 is not.
+_UNIQUE_DIGITS = 9
+
+
+def captions_mark(example: Example) -> str:
+    return _hash(*sorted(example.captions))
+
+
+def content_mark(entry: Entry) -> str:
+    return entry.fingerprint[:_LENGTH]
+
+
+def marks(example: Example, entries: Mapping[str, Entry]) -> set[str]:
+    """One for its name, which survives resizing; and one for its bytes, which survive renaming."""
+    name = _SUFFIX.sub("", example.name.casefold())
+    digits = sum(len(number.lstrip("0")) for number in re.findall(r"\d+", name))
+    by_name = _hash(name) if digits >= _UNIQUE_DIGITS else _hash(name, captions_mark(example))
+    return {by_name, *([content_mark(entries[example.name])] if example.name in entries else [])}
+
+
+def all_marks(examples: Iterable[Example], entries: Mapping[str, Entry]) -> frozenset[str]:
+    return frozenset(mark for example in examples for mark in marks(example, entries))
+
+
+def among(
+    known: Container[str], examples: Iterable[Example], entries: Mapping[str, Entry]
+) -> dict[str, Example]:
+    """By name, those of `examples` that have one of the `known` marks."""
+    return {e.name: e for e in examples if any(mark in known for mark in marks(e, entries))}
+
+
+def _hash(*texts: str) -> str:
+    return hashlib.sha256(ascii(texts).encode()).hexdigest()[:_LENGTH]

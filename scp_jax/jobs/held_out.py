@@ -1,0 +1,79 @@
+"""Keeps training data and held-out data apart, and each as it was when the run began."""
+
+import logging
+from collections.abc import Container, Mapping
+
+from scp_jax.data.dataset import Dataset
+from scp_jax.data.marks import all_marks, among, captions_mark
+from scp_jax.data.store import Entry
+from scp_jax.jobs.extract import HOW_TO_SKIP
+from scp_jax.runtime.errors import UserError, some_of
+from scp_jax.runtime.files import digest
+from scp_jax.storage.run_folder import RunFolder
+from scp_jax.storage.training_data import TrainingData
+
+log = logging.getLogger(__name__)
+
+Entries = Mapping[str, Entry]
+
+
+def refuse_trained_on(dataset: Dataset, trained_on: Container[str], entries: Entries) -> None:
+    if seen := among(trained_on, (e for e in dataset.examples if e.is_required), entries):
+        raise UserError(
+            f"The model that this run starts from has trained on {len(seen):,} of its validation "
+            f"and test pictures: {some_of(seen, 10)}. Move them to the training split, or "
+            f"{HOW_TO_SKIP}."
+        )
+
+
+def without_trained_on(dataset: Dataset, trained_on: Container[str], entries: Entries) -> Dataset:
+    """Leaves out the validation and test pictures that the model has trained on."""
+    held_out = (e for e in dataset.examples if e.split != "train" and e.captions)
+    if seen := among(trained_on, held_out, entries):
+        log.warning(
+            f"The scores leave out {len(seen):,} validation or test picture(s) that the model has "
+            f"trained on: {some_of(seen, 10)}."
+        )
+    return dataset.without(seen)
+
+
+def without_copies(dataset: Dataset, entries: Entries) -> Dataset:
+    """Leaves out the training pictures that are held-out ones under another name."""
+    held_out = all_marks((e for e in dataset.examples if e.split != "train"), entries)
+    if copies := among(held_out, dataset.split("train"), entries):
+        log.warning(
+            f"Not training on {len(copies):,} copies of validation or test pictures: "
+            f"{some_of(copies, 10)}."
+        )
+    return dataset.without(copies)
+
+
+def check_annotations(folder: RunFolder, before: TrainingData, dataset: Dataset) -> None:
+    """What a run has trained on must stay in its training split, with the same captions."""
+    now = {example.name: example for example in dataset.split("train")}
+    if gone := [name for name in before.pictures if name not in now]:
+        raise folder.other_data(
+            f"{len(gone):,} picture(s) that it trained on have left the training split "
+            f"({some_of(gone)})"
+        )
+    if edited := [n for n, (mark, _) in before.pictures.items() if mark != captions_mark(now[n])]:
+        raise folder.other_data(
+            f"{len(edited):,} picture(s) have other captions ({some_of(edited)})"
+        )
+
+
+def check_new_pictures(
+    folder: RunFolder, before: TrainingData, after: TrainingData, epochs_remain: bool
+) -> None:
+    """New, mended and replaced training pictures need an epoch in which they are trained on."""
+    new = [name for name, own in after.pictures.items() if before.pictures.get(name) != own]
+    if new and before.pictures:
+        change = f"{len(new):,} training picture(s) are new or changed ({some_of(new)})"
+        if not epochs_remain:
+            raise folder.other_data(f"{change}, and no epoch is left to train on them")
+        log.warning("%s. The remaining epochs train on them.", change)
+
+
+def validation_digest(dataset: Dataset, entries: Entries) -> str:
+    own = dataset.split("val")
+    return digest(sorted((captions_mark(e), entries[e.name].fingerprint) for e in own))

@@ -1,0 +1,62 @@
+"""Settles the text settings that follow the training captions, and tokenizes those captions."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from scp_jax.config import MAX_WORDS, TextConfig
+from scp_jax.runtime.errors import UserError
+from scp_jax.text import unspaced
+from scp_jax.text.corpus import Corpus, owners
+from scp_jax.text.tokenizer import is_stop
+
+log = logging.getLogger(__name__)
+
+Captions = Mapping[str, Sequence[str]]  # By their pictures' names.
+
+
+def read_corpus(captions: Captions, config: TextConfig) -> Corpus:
+    return Corpus.from_captions(captions.values(), config.stops != "drop", config.divide != "none")
+
+
+def as_begun(config: TextConfig, begun: TextConfig) -> TextConfig:
+    """`config`, with what a run has already settled in place of what it leaves open."""
+    open_keys = (
+        key for key in ("max_words", "stops", "divide") if vars(config)[key] in (0, "auto")
+    )
+    return replace(config, **{key: getattr(begun, key) for key in open_keys})
+
+
+def settle(
+    config: TextConfig, captions: Captions, start: TextConfig | None = None
+) -> tuple[TextConfig, Corpus]:
+    """`config` with nothing left open. A model that fine-tuning starts from loses no ability."""
+    if config.divide == "auto":
+        texts = [text for own in captions.values() for text in own if unspaced.is_unspaced(text)]
+        # A caption of one word has no space, even in data that its authors have divided.
+        undivided = sum(map(unspaced.is_divided, texts)) < 0.9 * len(texts)
+        divides = undivided if texts or not start else start.divide == "words"
+        config = replace(config, divide="words" if divides else "none")
+    corpus = read_corpus(captions, config)
+    if config.stops == "auto":
+        config = replace(config, stops="keep" if any(map(is_stop, corpus.words)) else "drop")
+    lengths = corpus.caption_lengths()
+    if not config.max_words and lengths.max() > MAX_WORDS:
+        name = [*captions][owners(corpus.picture_starts)[lengths.argmax()]]
+        raise UserError(too_long(name, int(lengths.max())))
+    longest = max(config.max_words or int(lengths.max()), start.max_words if start else 1)
+    if cut := np.count_nonzero(lengths > longest):
+        log.warning(
+            f"text.max_words={longest} cuts {cut:,} of the {len(lengths):,} training captions "
+            f"({cut / len(lengths):.1%}). A new run with text.max_words=0 keeps them whole."
+        )
+    return replace(config, max_words=longest), corpus
+
+
+def too_long(picture: str, words: int) -> str:
+    return (
+        f"A caption of {picture} has {words:,} words, and a model takes at most {MAX_WORDS:,}. "
+        f"Shorten it, or cut every caption with --config.text.max_words={MAX_WORDS} or less."
+    )
