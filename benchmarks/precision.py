@@ -37,10 +37,11 @@ def main() -> None:
         stores.append(prepare_features(dataset, changed(model.run.config, settings), Path())[0])
 
     names = [example.name for example in examples]
-    exact, rounded = (np.float32([r.features for r in own.read_regions(names)]) for own in stores)
-    print(
-        f"Relative difference of the features: {np.linalg.norm(rounded - exact) / np.linalg.norm(exact):.2%}"
+    exact, rounded = (
+        np.array([r.features for r in own.read_regions(names)], np.float32) for own in stores
     )
+    difference = np.linalg.norm(rounded - exact) / np.linalg.norm(exact)
+    print(f"Relative difference of the features: {difference:.2%}")
 
     def captions(in_bfloat16: set[str]) -> list[str]:
         def inputs(chosen: Sequence[str], rows: int) -> Pictures:
@@ -59,8 +60,8 @@ def main() -> None:
         same = np.mean([a == b for a, b in zip(own, made["float32"], strict=True)])
         score, gap = interval(cider[:, [place]]), interval(cider[:, [place]], cider[:, [0]])
         print(
-            f"{kind}: CIDEr {score.value:.1f}, {gap.value:+.1f} ({gap.low:+.1f} to {gap.high:+.1f}) "
-            f"against float32; {same:.1%} of the captions are the same"
+            f"{kind}: CIDEr {score.value:.1f}, {gap.value:+.1f} ({gap.low:+.1f} to {gap.high:+.1f})"
+            f" against float32; {same:.1%} of the captions are the same"
         )
 
 

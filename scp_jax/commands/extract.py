@@ -25,9 +25,13 @@ def run(options: argparse.Namespace) -> int:
     from scp_jax.data.sources import load_dataset, with_absolute_paths
     from scp_jax.jobs.extract import prepare_features
     from scp_jax.jobs.fine_tune import find_start
+    from scp_jax.storage.run_folder import RunFolder
+    from scp_jax.storage.saved_model import training_data
 
     config, _ = find_start(with_absolute_paths(config), workdir)
     dataset = load_dataset(config.data, workdir)
+    if (folder := RunFolder(workdir)).begun_stages():
+        training_data(folder, dataset)  # An old run's is worked out from its store as it is now.
     with stopping.on_request():
         store, dataset = prepare_features(dataset, config, workdir, shard)
     which = f" of shard {options.shard}" if shard else ""

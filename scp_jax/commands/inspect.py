@@ -65,7 +65,7 @@ def _picture_problems(dataset: "Dataset") -> list[str]:
     from scp_jax.data.pictures import picture_fault
     from scp_jax.runtime.progress import progress_bar
 
-    problems = []
+    problems: list[str] = []
     with progress_bar("check", len(dataset.examples), "picture", keep=False) as bar:
         for picture in dataset.pictures().values():
             problems += filter(None, [picture_fault(picture)])

@@ -74,7 +74,8 @@ def _prepare(setup: Setup) -> tuple[Setup, Inputs]:
     for name in STAGES:
         hosts.on_first(folder.checkpoints(name).set_aside_damaged)
     data = hosts.together(lambda: _record(setup, dataset, entries))
-    hosts.on_first(lambda: (data.write(folder.path), folder.write(run)))
+    hosts.on_first(lambda: data.write(folder.path))
+    hosts.on_first(lambda: folder.write(run))
     hosts.check_alike(
         lambda: [(folder.path / "run.json").exists(), folder.begun_stages()],
         f"The hosts do not share {folder.path}. Put it on gs:// or on a shared disk.",

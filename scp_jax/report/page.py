@@ -56,10 +56,11 @@ def write_run_page(target: Path, workdir: Path, stage: str | None = None) -> Non
     scores = {name: own for name in CAPTION_STAGES if (own := results.scores(name))}
     if stage not in (None, *CAPTION_STAGES):
         raise UserError(f"There is no stage {stage!r}. Give {' or '.join(CAPTION_STAGES)}.")
-    weights = f"the weights after {stage.upper()}" if stage else RunFolder(workdir).why_best()
-    if not stage and (stage := RunFolder(workdir).best_stage()) not in scores and scores:
-        stage = next(reversed(scores))
-        weights = f"the weights after {stage.upper()}, the last stage that has been scored"
+    best = RunFolder(workdir).best_stage()
+    stage = stage or (best if best in scores else next(reversed(scores), best))
+    weights = (
+        RunFolder(workdir).why_best() if stage == best else f"the weights after {stage.upper()}"
+    )
     galleries, note = {}, ""
     if stage in scores:
         split = "test" if "test" in scores[stage] else "val"

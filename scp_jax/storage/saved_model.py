@@ -36,7 +36,7 @@ class SavedModel:
 
 
 def open_model(name: str, stage: str | None = None) -> SavedModel:
-    """Of a run folder, the best checkpoint of `stage`, or of the stage that is best on validation."""
+    """Of a run folder, the best checkpoint of `stage`, by default of the best stage."""
     if stage not in (None, *CAPTION_STAGES):
         raise UserError(f"There is no stage {stage!r}. Give {' or '.join(CAPTION_STAGES)}.")
     saved = _open(name, _find(name), stage)
