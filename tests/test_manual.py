@@ -14,7 +14,7 @@ from scp_jax.config_files import read_grid
 from scp_jax.main import COMMANDS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def examples(page, language):
@@ -27,11 +27,14 @@ def commands(blocks):
     return [shlex.split(line.removesuffix("..."), comments=True) for line in lines]
 
 
+@pytest.mark.usefixtures("own_registries")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_its_commands_have_real_options_and_its_links_lead_somewhere(page):
+def test_its_commands_have_real_options_and_its_links_lead_somewhere(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
     for words in commands(examples(page, "sh")):
         command, words = (COMMANDS[words[0]], words[1:]) if words[0] in COMMANDS else (train, words)
         command.add_options(parser := argparse.ArgumentParser(allow_abbrev=False), words)
+        parser.add_argument("--import")
         if "config" in (options := parser.parse_intermixed_args(words)):
             read_config(options)
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):

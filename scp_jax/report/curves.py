@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scp_jax.config import STAGE_TITLES
-
 WIDTH, HEIGHT = 240, 110
 _MOST_POINTS = 240
 _TITLES = {
@@ -40,7 +38,7 @@ def read_curves(log: Path) -> list[Curve]:
         except (ValueError, KeyError, TypeError):
             continue  # A job may be in the middle of this line, or was killed there.
     return [
-        _curve(f"{_TITLES[key]} of {STAGE_TITLES.get(stage, stage)}", points)
+        _curve(f"{'Detector' if stage == 'detector' else stage.upper()}: {_TITLES[key]}", points)
         for (stage, key), points in series.items()
     ]
 

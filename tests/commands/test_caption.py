@@ -4,13 +4,15 @@ import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from scp_jax.inference.trained import TrainedModel
+from scp_jax.jobs.evaluate import evaluate_split
 from tests.support.cli import read_json
 
 
 def test_a_raw_picture_gets_the_caption_of_its_stored_features(cli, finished_run):
-    stored = TrainedModel.load(str(finished_run)).evaluate("test")
+    stored = evaluate_split([TrainedModel(str(finished_run))], "test", None)
     pictures = [finished_run / "scenes/images" / example.name for example in stored.examples]
     lines = cli.ok("caption", "--model", finished_run, *pictures, "--json").json_lines()
     assert [line["caption"] for line in lines] == [p.caption for p in stored.predictions]
@@ -59,3 +61,17 @@ def test_csv_keeps_a_file_name_as_text(cli, finished_run, tmp_path, monkeypatch)
     )
     assert [row["image"] for row in rows] == ["'=1+1.png", "'@SUM(A1).png", names[2]]
     assert rows[0]["caption"] == read_json(finished_run / "captions/scst-test.json")[0]["caption"]
+
+
+def test_no_picture_in_a_folder_is_passed_over_for_its_suffix(cli, finished_run, tmp_path):
+    scene = finished_run / "scenes/images/scene-00009.png"
+    shutil.copy(Path(__file__).parents[1] / "data/on_its_side.heic", tmp_path / "IMG_1.HEIC")
+    Image.open(scene).save(tmp_path / "b.avif")
+    for name in ("download", "photo.jpg_large"):
+        shutil.copy(scene, tmp_path / name)
+    (tmp_path / "drawing.svg").write_text("<svg/>")
+    (tmp_path / "notes.txt").write_text("P1 is no picture")
+    outcome = cli("caption", "--model", finished_run, tmp_path, "--json")
+    found = {Path(line["image"]).name: "caption" in line for line in outcome.json_lines()}
+    read = dict.fromkeys(("IMG_1.HEIC", "b.avif", "download", "photo.jpg_large"), True)
+    assert found == read | {"drawing.svg": False}

@@ -41,7 +41,7 @@ def test_other_data_without_splits_is_scored_whole_and_as_score_does(cli, finish
     options = ("--image-column=Bild", "--caption-column=Satz", *PLAIN)
     data = ("--annotations", table, "--images", finished_run / "scenes")
     (scores,) = cli.ok("evaluate", finished_run, *data, *options, "--output", output).json_lines()
-    assert scores["images"] == 9
+    assert (scores["images"], scores.pop("trained_on_images")) == (9, 8)
     rescored = cli.ok("score", "--references", table, "--candidates", output, *options)
     assert rescored.json_lines() == [scores]
 

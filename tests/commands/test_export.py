@@ -59,7 +59,7 @@ def test_it_holds_no_path_of_the_run_and_overwrites_nothing(cli, run_copy, tmp_p
         ),
         ("vocabulary.json", lambda data: data.replace(b"]", b', "new"]'), "does not fit"),
         ("concepts.json", lambda data: b'["one"]', "is no concept"),
-        ("model.json", lambda data: data.replace(b'version": 1', b'version": 99'), "Upgrade"),
+        ("model.json", lambda data: data.replace(b'version": 2', b'version": 99'), "Upgrade"),
     ],
 )
 def test_a_damaged_file_is_named(exported, caption, tmp_path, name, change, message):

@@ -85,3 +85,16 @@ def test_a_mistake_is_named(score, candidates, options, message):
     outcome = score(candidates, *options)
     assert (outcome.status, outcome.out) == (1, "")
     assert message in outcome.err
+
+
+@pytest.mark.parametrize("options", [(), pytest.param(("--official",), marks=needs_java)])
+def test_chinese_is_scored_by_its_words(cli, tmp_path, options):
+    rows = {
+        "references": "1.jpg,一只狗在草地上奔跑。\n2.jpg,两个男人在公园下棋。\n",
+        "candidates": "1.jpg,一只猫在草地上奔跑。\n2.jpg,两个男人在公园下棋\n",
+    }
+    for name, text in rows.items():
+        (tmp_path / f"{name}.csv").write_text(f"image,caption\n{text}", encoding="utf-8")
+    files = (f"--{name}={tmp_path}/{name}.csv" for name in rows)
+    (scores,) = cli.ok("score", *files, "--metrics=bleu", "--json", *options).json_lines()
+    assert scores["BLEU-1"] == pytest.approx(100 * 10 / 11)

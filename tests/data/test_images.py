@@ -1,6 +1,7 @@
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from scp_jax.data.images import decode_picture
+from scp_jax.data.images import decode_picture, upright_size
 from scp_jax.runtime.errors import UserError
 from scp_jax.vision.tower import Preprocessing
 
@@ -24,7 +25,7 @@ def saved(image, file_format, **options):
 @pytest.mark.parametrize(
     ("data", "colour"),
     [
-        *((saved(ORANGE, kind), (255, 102, 0)) for kind in ("JPEG", "PNG", "WEBP")),
+        *((saved(ORANGE, kind), (255, 102, 0)) for kind in ("JPEG", "PNG", "WEBP", "AVIF")),
         (saved(ORANGE.convert("P"), "PNG"), (255, 102, 0)),
         (saved(ORANGE.convert("CMYK"), "JPEG"), (255, 102, 0)),
         (saved(Image.new("L", (9, 9), 70), "JPEG"), (70, 70, 70)),
@@ -38,6 +39,7 @@ def saved(image, file_format, **options):
         "jpeg",
         "png",
         "webp",
+        "avif",
         "palette",
         "cmyk",
         "grey",
@@ -94,3 +96,11 @@ def test_a_cut_off_picture_is_named(kind, share):
     data = saved(Image.effect_mandelbrot((64, 64), (-2, -1, 1, 1), 50), kind)
     with pytest.raises(UserError, match="my picture cannot be read"):
         decode_picture(data[: int(share * len(data))], "my picture")
+
+
+def test_a_phones_heic_is_turned_upright_once():
+    data = Path(__file__).with_name("on_its_side.heic").read_bytes()
+    picture = decode_picture(data, "a.heic")
+    assert picture.size == upright_size(data) == (32, 64)
+    colours = [picture.getpixel((16, y)) for y in (8, 56)]
+    np.testing.assert_allclose(colours, [(0, 0, 255), (255, 102, 0)], atol=6)

@@ -1,5 +1,6 @@
 import pytest
 
+from scp_jax.data.annotations.read import read_annotations
 from scp_jax.data.pictures import PictureFile, PictureFolder
 from scp_jax.runtime.errors import UserError
 
@@ -37,3 +38,11 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         file.truncate(2**30)
     with pytest.raises(UserError, match="1,024 MiB, and the limit is 512"):
         PictureFile(tmp_path / "huge.jpg").read()
+
+
+def test_a_photo_that_a_phone_saved_twice_counts_once(tmp_path):
+    for name in ("IMG_1.HEIC", "IMG_1.JPG", "IMG_2.HEIC"):
+        (tmp_path / name).touch()
+        (tmp_path / name).with_suffix(".txt").write_text("a dog")
+    assert [e.name for e in read_annotations([tmp_path]).examples] == ["IMG_1.JPG", "IMG_2.HEIC"]
+    assert PictureFolder(tmp_path).find("img_1", "").path == tmp_path / "IMG_1.JPG"

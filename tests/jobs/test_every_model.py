@@ -59,7 +59,7 @@ def test_the_detectors_settings_cannot_change_once_xe_has_begun(cli, nbt_run):
 
 def test_a_detector_is_copied_only_from_a_run_on_the_same_concepts(cli, nbt_run, tmp_path):
     settings = *QUICK, "--config.model.name=lstm_a4", f"--config.detector.copy_from={nbt_run}"
-    assert "other concepts" in cli.error(
+    assert "trained on these concepts" in cli.error(
         *settings, "--config.text.concepts=5", "--workdir", tmp_path
     )
     cli.ok(*settings, "--workdir", tmp_path)
@@ -74,7 +74,15 @@ def test_nbt_says_where_its_detections_come_from(cli, nbt_run, tmp_path):
 
 
 def test_an_ensemble_of_a_model_with_itself_gives_its_captions(cli, nbt_run, tmp_path):
-    cli.ok("evaluate", nbt_run, nbt_run, "--metrics=cider", "--output", tmp_path / "both.json")
+    cli.ok(
+        "evaluate",
+        nbt_run,
+        nbt_run,
+        "--stage=scst",
+        "--metrics=cider",
+        "--output",
+        tmp_path / "both.json",
+    )
     assert read_json(tmp_path / "both.json") == read_json(nbt_run / "captions/scst-test.json")
 
 

@@ -11,6 +11,8 @@ from scp_jax.config import ExtractorConfig
 from scp_jax.data.pictures import PictureFile
 from scp_jax.data.store import FeatureStore
 from scp_jax.jobs.extract import extract
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.shards import Shard
 from scp_jax.vision.extractors import Extractor
 
 EXTRACTOR = Extractor(ExtractorConfig("pixels", grid=1, batch_size=3))
@@ -76,3 +78,21 @@ main(["extract", "--config=smoke", "--config.data.scenes=320", "--workdir", sys.
 """
     done = subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True, text=True)
     assert "threads: 0\n" in done.stdout, done.stderr
+
+
+def test_each_record_says_in_which_precision_it_was_made(cli, tmp_path):
+    command = "extract", "--config=smoke", "--workdir", tmp_path
+    cli.ok(*command, "--config.data.scenes=20")
+    printed = cli.ok(*command, "--config.data.scenes=30", "--config.precision=bfloat16").out
+    assert "bfloat16: 10; float32: 20" in printed
+    assert FeatureStore(tmp_path / "features").entries["scene-00025.png"].precision == "bfloat16"
+
+
+def test_a_store_that_is_being_written_is_read_but_not_written_by_another_job(pictures, tmp_path):
+    first = dict([*pictures.items()][:3])
+    store, _ = run(first, tmp_path)
+    with store.writing(Shard(1, 4)):
+        run(first, tmp_path)
+        with pytest.raises(UserError, match="Another job is writing the feature store"):
+            run(pictures, tmp_path)
+    assert len(run(pictures, tmp_path)[1]) == 7

@@ -78,6 +78,7 @@ def test_pictures_with_one_forty_or_very_long_captions_train(cli, tmp_path):
     lines += [f"scene-00008.png#{n}\tzebra crossing" for n in range(5, 15)]
     tokens.write_text("\n".join(lines))
     settings = (f"--config.data.annotations={tokens.parent}", "--config.model.name=transformer")
+    settings += ("--config.text.max_words=16",)
     cli.ok(
         *TINY, *settings, "--config.precision=bfloat16", "--workdir", tmp_path / "run", devices=2
     )
@@ -133,16 +134,16 @@ def test_a_damaged_record_stops_the_run_before_it_trains(cli, run_copy):
     assert next(shard.parent.glob("*.tfrecord")).stat().st_size == len(data)
 
 
-def test_bad_pictures_are_skipped_and_named_up_to_a_tenth(cli, tmp_path):
+def test_bad_training_pictures_are_skipped_and_named_up_to_a_tenth(cli, tmp_path):
     draw_scenes(tmp_path, 60)
     pictures = sorted((tmp_path / "images").iterdir())
     pictures[0].unlink()
-    pictures[9].write_bytes(b"")
+    pictures[7].write_bytes(b"")
     run = (*TINY, f"--config.data.annotations={tmp_path}", "--config.scst.epochs=0", "--workdir")
     notices = cli.ok(*run, tmp_path / "run").err
     assert "scene-00000.png does not exist" in notices
-    assert f"{pictures[9]} cannot be read" in notices
-    assert len(read_json(tmp_path / "run/captions/xe-test.json")) == 5
+    assert f"{pictures[7]} cannot be read" in notices
+    assert len(read_json(tmp_path / "run/captions/xe-test.json")) == 6
     for picture in pictures[1:6]:
         picture.unlink()
     assert "At least 7 of 60 pictures are missing or broken" in cli.error(*run, tmp_path / "new")
@@ -166,3 +167,27 @@ def test_features_on_the_device_train_as_those_from_the_store(cli, finished_run,
     assert "features to the device" in notices
     stored, kept = ([line["loss"] for line in read_log(run)] for run in (finished_run, tmp_path))
     assert kept == pytest.approx(stored[:4], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "caption",
+    [
+        "There is a shape. It lies on a dark ground. " * 4 + "Is that all? It is.",
+        "一个大黄色的十字在一个小红色的十字的左边。背景是黑色的。",
+    ],
+    ids=["long", "Chinese"],
+)
+def test_a_caption_comes_back_whole_and_as_it_was_written(cli, tmp_path, caption):
+    draw_scenes(tmp_path, 40)
+    rows = "".join(f"{path.name},{caption}\n" for path in tmp_path.glob("images/*"))
+    (tmp_path / "mine.csv").write_text(rows, encoding="utf-8")
+    settings = f"--config.data.annotations={tmp_path}/mine.csv", "--config.scst.epochs=0"
+    settings += (
+        "--config.xe.epochs=4",
+        "--config.xe.batch_size=1",
+        "--config.model.name=transformer",
+    )
+    cli.ok(*TINY, *settings, "--workdir", run := tmp_path / "run")
+    assert read_json(run / "captions/xe-test.json")[0]["caption"] == caption.lower()
+    assert read_json(run / "metrics.json")["xe"]["test"]["BLEU-4"] == pytest.approx(100)
+    assert max(map(len, read_json(run / "concepts.json"))) < 7

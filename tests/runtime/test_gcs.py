@@ -4,9 +4,10 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from scp_jax.runtime import gcs
+from scp_jax.runtime import gcs, locks
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage.checkpoints import Checkpoints, Progress
+from scp_jax.storage.run_folder import RunFolder
 from tests.support.bucket import Bucket
 from tests.support.cli import TINY, read_json, read_log
 
@@ -37,6 +38,12 @@ def test_a_run_and_its_store_work_in_a_bucket_as_on_a_disk(cli, objects, finishe
         for model in ("gs://b/runs/first", finished_run)
     )
     assert remote == local
+
+
+def test_a_second_job_is_refused_in_a_bucket(cli, objects, monkeypatch):
+    monkeypatch.setattr(locks, "RENEWAL_SECONDS", 0.05)
+    with RunFolder(gcs.location("gs://b/run")).locked():
+        assert "Another process is training" in cli.error(*TINY, "--workdir=gs://b/run")
 
 
 def test_half_an_upload_does_not_count_and_a_damaged_checkpoint_is_set_aside(objects):

@@ -11,6 +11,7 @@ from scp_jax.config import flatten
 from scp_jax.data import store
 from scp_jax.data.scenes import draw_scenes
 from scp_jax.storage import exported, run_folder
+from scp_jax.storage.saved_model import open_model, training_data
 from tests.support.cli import read_json, read_log
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -58,3 +59,14 @@ def test_a_stored_run_goes_on_training(cli, run):
     options = [f"--config.{key}={value}" for key, value in settings.items()]
     assert "Resuming scst after epoch 1" in cli.ok("--config=smoke", *options, "--workdir", run).err
     assert read_log(run)[-1]["epoch"] == 2
+
+
+def test_a_model_of_version_1_tokenizes_as_it_was_trained():
+    for name in ("version-1", "exported-1"):
+        text = open_model(str(STORED / name)).run.config.text
+        assert (text.max_words, text.stops, text.divide) == (16, "drop", "none")
+
+
+def test_a_stored_run_knows_its_training_pictures(run):
+    names = [f"scene-{n:05d}.png" for n in range(20) if n % 10 < 8]
+    assert sorted(training_data(run_folder.RunFolder(run)).pictures) == names

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scp_jax.text.tokenizer import detokenize, tokenize
+from scp_jax.text.tokenizer import detokenize, is_stop, tokenize
 from tests.support.cli import read_json
 
 
@@ -41,7 +41,57 @@ def test_no_token_is_empty_or_holds_a_space(text):
 
 @given(st.lists(st.text(st.characters(categories=["Lo"]), min_size=1), max_size=5))
 def test_letters_of_any_script_are_kept(words):
-    assert len(tokenize(" ".join(words))) == len(words)
+    whole = tokenize(" ".join(words), divide=False)
+    assert len(whole) == len(words)
+    assert "".join(tokenize(" ".join(words))) == "".join(whole)
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ("一只狗在草地上奔跑。", "一只 狗 在 草地 上 奔跑"),
+        ("3个男人穿着红色的衣服", "3 个 男人 穿着 红色 的 衣服"),
+        ("赤い円の左に大きな犬がいる。", "赤い 円 の 左 に 大きな 犬 が いる"),
+        ("สุนัขวิ่งบนสนามหญ้า", "สุนัข วิ่ง บน สนามหญ้า"),
+        ("ໝາແລ່ນ", "ໝ າ ແ ລ່ ນ"),
+    ],
+)
+def test_unspaced_scripts_are_divided_and_written_back(text, tokens):
+    assert tokenize(text) == tokens.split()
+    assert detokenize(tokens.split()) == text.rstrip("。")
+    assert detokenize(tokens.split(), divide=False) == tokens
+
+
+@pytest.mark.parametrize(
+    "text", ["一 只 狗 在 草地上 奔跑", "大きな犬 が いる", "สุนัข วิ่งบน สนาม หญ้า"]
+)
+def test_text_that_its_author_divided_keeps_its_words(text):
+    assert tokenize(text) == text.split()
+
+
+def test_thai_is_divided_though_spaces_set_its_phrases_apart():
+    assert tokenize("สุนัขวิ่งบนสนามหญ้า แมวนอนบนโซฟา")[:2] == ["สุนัข", "วิ่ง"]
+
+
+@pytest.mark.parametrize(
+    ("text", "written"),
+    [
+        ("A dog runs. Is it fast? It is!", "a dog runs. is it fast? it is!"),
+        ("A dog runs.", "a dog runs"),
+        ("A dog (a pug.)", "a dog (a pug)"),
+        ("Mr. Li pays $3.50 on St. Mark's Sq.", "mr. li pays $3.50 on st. mark's sq."),
+        ("A dog waits... It runs .", "a dog waits. it runs."),
+        ("狗在跑。猫在睡觉。", "狗在跑。猫在睡觉。"),
+        ("कुत्ता दौड़ता है। वह तेज़ है।", "कुत्ता दौड़ता है। वह तेज़ है।"),
+    ],
+)
+def test_only_a_caption_of_several_sentences_keeps_its_stops(text, written):
+    assert detokenize(tokenize(text, stops=True)) == written
+
+
+@given(st.text("ab.!?。 (')狗"))
+def test_stops_change_no_word(text):
+    assert [token for token in tokenize(text, stops=True) if not is_stop(token)] == tokenize(text)
 
 
 def test_it_equals_stanfords_tokenizer_on_coco_captions(public_data):
