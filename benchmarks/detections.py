@@ -70,11 +70,15 @@ def main() -> None:
     parser.add_argument("output", type=Path)
     parser.add_argument("--size", type=int, default=320, help="pictures are squashed to this side")
     options = parser.parse_args()
+    paths = list(pictures_below(options.images))
+    if any(re.fullmatch(r"(COCO_\w+_)?0{6}\d{6}", path.stem) for path in paths):
+        parser.error(
+            "DETR was trained on most of COCO's test pictures. Use another detector there."
+        )
     keep_freed_memory()
     logging.getLogger("scp_jax").setLevel(logging.INFO)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = load_detr().to(device, memory_format=torch.channels_last)
-    paths = list(pictures_below(options.images))
 
     def load(path: Path) -> tuple[dict[str, Any], np.ndarray]:
         image, name = decode_picture(path.read_bytes(), path), path.relative_to(options.images)

@@ -57,6 +57,7 @@ class TextConfig:
 class ExtractorConfig:
     name: str = "siglip"
     weights: str = ""
+    assume_openai: bool = False
     image_size: int = _number(0, least=0, below=2049)
     grid: int = _number(7, least=1, below=65)
     pooled_vector: bool = False

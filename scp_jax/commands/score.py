@@ -10,6 +10,7 @@ from scp_jax.commands.options import (
     read_scoring_options,
 )
 from scp_jax.commands.tables import print_scores
+from scp_jax.metrics.counts import MISSING
 from scp_jax.runtime.errors import UserError
 
 
@@ -36,5 +37,10 @@ def run(options: argparse.Namespace) -> int:
     scores = score_captions(captions, [example.captions for example in examples], scoring)
     if not scores:
         raise UserError("No metric could be computed, for the reasons above.")
+    # Candidates for one named split are taken for that split's.
+    if len(splits := {e.split for e in examples}) == 1 and all(e.is_required for e in examples):
+        split = splits.pop()
+        if missing := len(references.split(split)) + references.missing(split) - len(examples):
+            scores[MISSING] = missing
     print_scores(scores, len(examples), options.json)
     return 0

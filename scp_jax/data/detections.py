@@ -12,7 +12,7 @@ from jaxtyping import Float
 from PIL import Image
 
 from scp_jax.data.annotations.rows import read_annotation_text
-from scp_jax.data.dataset import Dataset
+from scp_jax.data.dataset import SPLITS, Dataset
 from scp_jax.data.images import upright_size
 from scp_jax.data.keys import PictureKeys
 from scp_jax.data.pictures import Picture
@@ -82,6 +82,14 @@ def read_detections(path: Path, dataset: Dataset, min_score: float) -> dict[str,
             f"{path} names none of the pictures, such as {some_of(pictures)}. Its 'image_id' or "
             "'file_name' must be their id or their file's name."
         )
+    for split in SPLITS:
+        if len(own_names := [e.name for e in dataset.split(split)]) > 1 and absent >= set(
+            own_names
+        ):
+            raise UserError(
+                f"{path} names none of the {split} pictures, such as {some_of(own_names)}. Add "
+                "their detections, or list them under 'images' if they show no object."
+            )
     if absent:
         log.warning(f"{path} lacks {some_of(sorted(absent))}: they count as showing no object.")
     detections = {}

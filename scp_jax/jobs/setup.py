@@ -50,7 +50,7 @@ def set_up(config: Config, workdir: Path) -> Setup:
     if begun:
         data = training_data(folder, dataset)
         held_out.check_annotations(folder, data, dataset)
-        config = replace(config, text=as_begun(config.text, begun.config.text))
+        config = replace(folder.as_trained(config), text=as_begun(config.text, begun.config.text))
     else:
         data = TrainingData(trained_on=start.trained_on() if start else frozenset())
 

@@ -89,6 +89,7 @@ def read_description(folder: Path, header: Mapping[str, Any], fix: str) -> Run:
         language = Language(tuple(vocabulary), tuple(concepts), pairs, objects)
         if header["format_version"] == 1:
             settings["text"] |= {"stops": "drop", "divide": "none"}
+            settings["extractor"]["assume_openai"] = settings["extractor"]["name"] == "clip_vit"
         config, features = resolve(settings, stored=True), FeatureSpec(**header["features"])
         return Run(config, language, features, dict(header.get("extensions", {})))
     except (UserError, AttributeError, KeyError, TypeError, ValueError) as error:

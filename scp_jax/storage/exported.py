@@ -12,7 +12,7 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError
 
-from scp_jax.config import Config, DataConfig
+from scp_jax.config import Config, DataConfig, changed
 from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError, some_of
 from scp_jax.storage.description import PARTS, Run, read_description, write_description
@@ -83,6 +83,10 @@ def write_exported(
 
 
 def _without_paths(config: Config) -> Config:
+    weights = Path(config.extractor.weights)
+    if weights.is_relative_to(Path.home()):  # The path is needed, but not the user's name in it.
+        own = str("~" / weights.relative_to(Path.home()))
+        config = changed(config, {"extractor.weights": own})
     return dataclasses.replace(
         config,
         data=DataConfig(min_detection_score=config.data.min_detection_score),

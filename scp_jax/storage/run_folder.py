@@ -5,7 +5,7 @@ import itertools
 import logging
 from pathlib import Path
 
-from scp_jax.config import CAPTION_STAGES, STAGE_TITLES, flatten
+from scp_jax.config import CAPTION_STAGES, STAGE_TITLES, Config, changed, flatten
 from scp_jax.data.sources import store_folder
 from scp_jax.runtime import files, locks
 from scp_jax.runtime.errors import UserError
@@ -66,13 +66,21 @@ class RunFolder:
     def write(self, run: Run) -> None:
         write_description(self.path / "run.json", {"format_version": FORMAT_VERSION}, run)
 
+    def as_trained(self, config: Config) -> Config:
+        """`config` with no fewer epochs than each stage has behind it."""
+        done = {
+            stage: own.epoch for stage in STAGE_TITLES if (own := self.checkpoints(stage).latest())
+        }
+        epochs = {f"{s}.epochs": max(n, getattr(config, s).epochs) for s, n in done.items()}
+        return changed(config, epochs)
+
     def check_can_continue(self, run: Run) -> None:
         """Refuses `run` if it does not fit the checkpoints here, and says what else changed."""
         begun = self.begun_stages()
         if not begun:
             return
         stored = self.read()
-        before, after = flatten(stored.config), flatten(run.config)
+        before, after = flatten(self.as_trained(stored.config)), flatten(run.config)
         changes = {
             key: f"{key} was {before.get(key)!r} and is now {value!r}"
             for key, value in after.items()
@@ -102,6 +110,19 @@ class RunFolder:
                 raise UserError(
                     f"{self.path} has gone on from {STAGE_TITLES[earlier]} to "
                     f"{STAGE_TITLES[later]}, but {late[0]}. {way_out}"
+                )
+        for stage in begun:
+            latest = self.checkpoints(stage).latest()
+            idle = [
+                c
+                for key, c in settled.items()
+                if key.startswith(f"{stage}.") and key != f"{stage}.epochs"
+            ]
+            if idle and latest and latest.epoch >= after[f"{stage}.epochs"]:
+                raise UserError(
+                    f"{self.path} has finished {STAGE_TITLES[stage]}, so its scores would not be "
+                    f"those of the new settings: {idle[0]}. "
+                    f"Raise {stage}.epochs to train further, or give a new --workdir."
                 )
         for change in changes.values():
             log.warning("%s. This holds for the work that is still to do.", change)

@@ -1,6 +1,5 @@
 """CLIP's image towers (Radford et al., 2021), in the checkpoint layouts that people have."""
 
-import logging
 import math
 import re
 from collections.abc import Iterator
@@ -16,8 +15,6 @@ from scp_jax.vision.resnet import ClipResNet
 from scp_jax.vision.tower import Preprocessing, Tower, applying, only_size
 from scp_jax.vision.vit import ACTIVATIONS, ClipTransformer, convert_vit, for_inference
 from scp_jax.vision.weights import Checkpoint, find_checkpoint, flax_leaf, renamed
-
-log = logging.getLogger(__name__)
 
 RESNET_WEIGHTS = "timm/resnet101_clip.openai"
 RESNET_CHANNELS = 2048
@@ -73,7 +70,7 @@ def clip_vit_tower(config: ExtractorConfig) -> Tower:
         return convert_vit(renamed(key, _OPENAI_VIT_NAMES), value)
 
     checkpoint = find_checkpoint(config.weights or VIT_WEIGHTS)
-    network, side = _vit_of(checkpoint)
+    network, side = _vit_of(checkpoint, config.assume_openai)
     size = only_size(config, side * network.patch)
     return _tower(checkpoint, network, size, side, network.width, convert)
 
@@ -96,7 +93,7 @@ def _tower(
     )
 
 
-def _vit_of(checkpoint: Checkpoint) -> tuple[ClipTransformer, int]:
+def _vit_of(checkpoint: Checkpoint, assume_openai: bool) -> tuple[ClipTransformer, int]:
     """The network that the weights' shapes imply, and its grid's side."""
     shapes = {
         renamed(key, _OPENAI_VIT_NAMES): shape
@@ -111,17 +108,23 @@ def _vit_of(checkpoint: Checkpoint) -> tuple[ClipTransformer, int]:
 
     positions, hidden = named("position_embedding.weight")[0][0], named("fc1.weight")
     width, *_, patch = named("patch_embedding.weight")[0]
-    heads, activation, layers = _described(checkpoint, width)
+    heads, activation, layers = _described(checkpoint, width, assume_openai)
     network = ClipTransformer(patch, width, layers or len(hidden), heads, hidden[0][0], activation)
     return network, math.isqrt(positions - 1)
 
 
-def _described(checkpoint: Checkpoint, width: int) -> tuple[int, str, int | None]:
+def _described(
+    checkpoint: Checkpoint, width: int, assume_openai: bool
+) -> tuple[int, str, int | None]:
     """The heads and the activation, which shapes do not show, and the layers if stated."""
     openai_layout = "visual.conv1.weight" in checkpoint.shapes()
     file = checkpoint.path.with_name("open_clip_config.json" if openai_layout else "config.json")
     if not file.exists():
-        log.warning("%s is missing: taking OpenAI's heads of 64 channels and QuickGELU.", file)
+        if not assume_openai:
+            raise UserError(
+                f"{file} is missing, and weights do not show a network's heads or activation. "
+                "Put that file there, or for OpenAI's add --config.extractor.assume_openai=true."
+            )
         return max(width // 64, 1), "quick_gelu", None
     settings = read_json(file, "Get it again.")
     if openai_layout:

@@ -84,3 +84,12 @@ def test_a_hub_name_is_downloaded_and_a_slip_in_a_path_is_not(
     assert caption("someone/captioner") == caption(exported)
     assert "could not be downloaded" in caption("someone/else").err
     assert "run.json is missing" in caption("cache/slip").err
+
+
+def test_a_towers_path_does_not_name_the_user(cli, run_copy, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    config = read_json(run_copy / "config.json")
+    config["extractor"]["weights"] = str(tmp_path / "towers/a.safetensors")
+    (run_copy / "config.json").write_text(json.dumps(config))
+    cli.ok("export", run_copy, model := tmp_path / "model")
+    assert read_json(model / "config.json")["extractor"]["weights"] == "~/towers/a.safetensors"

@@ -98,3 +98,11 @@ def test_chinese_is_scored_by_its_words(cli, tmp_path, options):
     files = (f"--{name}={tmp_path}/{name}.csv" for name in rows)
     (scores,) = cli.ok("score", *files, "--metrics=bleu", "--json", *options).json_lines()
     assert scores["BLEU-1"] == pytest.approx(100 * 10 / 11)
+
+
+def test_candidates_for_part_of_a_named_split_say_how_many_they_lack(cli, finished_run, tmp_path):
+    part = tmp_path / "part.json"
+    part.write_text(json.dumps(read_json(finished_run / "captions/xe-test.json")[2:]))
+    files = "--references", finished_run / "scenes", "--candidates", part
+    (scores,) = cli.ok("score", *files, "--metrics=cider", "--json").json_lines()
+    assert (scores["images"], scores["missing_images"]) == (4, 2)

@@ -105,3 +105,11 @@ def test_an_empty_line_among_label_names_is_refused_since_it_would_shift_them(tm
     path.write_text("cat\n\ndog\n")
     with pytest.raises(UserError, match="line 2 is empty"):
         read_label_names(path)
+
+
+def test_a_file_that_lacks_a_whole_split_is_refused(tmp_path):
+    splits = "train", "test", "test"
+    examples = tuple(Example(f"{n}.jpg", n, own, ()) for n, own in enumerate(splits, start=7))
+    (tmp_path / "found.json").write_text(json.dumps(RESULTS))
+    with pytest.raises(UserError, match="names none of the test pictures"):
+        read_detections(tmp_path / "found.json", Dataset(examples, PictureFolder(tmp_path)), 0.5)

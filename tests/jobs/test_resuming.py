@@ -84,3 +84,11 @@ def test_a_second_process_on_the_folder_is_refused(cli, run_copy):
     with RunFolder(run_copy).locked():
         assert "Another process is training" in cli.error(*TINY, "--workdir", run_copy)
     assert snapshot(run_copy) == before
+
+
+def test_a_finished_stage_is_never_recorded_with_settings_that_it_did_not_have(cli, run_copy):
+    before = snapshot(run_copy)
+    error = cli.error(*TINY, "--config.scst.learning_rate=1e-5", "--workdir", run_copy)
+    assert "has finished SCST" in error
+    cli.ok(*TINY, "--config.scst.epochs=0", "--workdir", run_copy)
+    assert snapshot(run_copy) == before

@@ -135,10 +135,12 @@ def test_clips_vit_equals_open_clips(tmp_path, name):
     model = open_clip.create_model(name)
     randomise(model.visual)
     save_file(model.state_dict(), tmp_path / "open_clip_model.safetensors")
+    with pytest.raises(UserError, match=r"open_clip_config\.json is missing"):
+        ours("clip_vit", tmp_path)
     if "quickgelu" not in name:
         settings = {"model_cfg": open_clip.get_model_config(name)}
         (tmp_path / "open_clip_config.json").write_text(json.dumps(settings))
-    grid, pooled, pixels = ours("clip_vit", tmp_path)
+    grid, pooled, pixels = ours("clip_vit", tmp_path, assume_openai="quickgelu" in name)
     expected_grid, expected_pooled = open_clip_states(model.visual, pixels)
     assert_equal(grid, expected_grid)
     assert_equal(pooled, expected_pooled)
