@@ -11,10 +11,10 @@ from scp_jax.extend import PAD, Candidates, register_reward
 def concise(candidates: Candidates) -> Array:
     """CIDEr-D, less a price for each word."""
     words = (candidates.words != PAD).sum(axis=-1) - 1  # The end token is no word.
-    return candidates.cider - 0.1 * words
+    return candidates.cider - 0.05 * words
 
 
 def get_config() -> ConfigDict:
     config = shipped_config("smoke")  # Drawn scenes, so it needs no data.
-    config.scst.update(reward="concise", epochs=3, learning_rate=2e-3)
+    config.scst.update(reward="concise", epochs=3)
     return config

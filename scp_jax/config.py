@@ -71,6 +71,7 @@ class ModelConfig:
     name: str = "scp"
     start_from: str = ""
     enrich: Literal["none", "control", "tdm", "tdm_tam"] = "none"
+    enrich_by: Literal["projection", "addition"] = "projection"
     width: int = _number(512, least=1)
     attention_width: int = _number(512, least=1)
     heads: int = _number(8, least=1)
@@ -228,7 +229,7 @@ def resolve(settings: Mapping[str, Any], stored: bool = False) -> Config:
 
 def changed(config: Config, changes: Mapping[str, Any]) -> Config:
     """`config` with other values for some of its keys."""
-    return resolve(flatten(config) | dict(changes), stored=True)
+    return resolve(flatten(config) | flatten(changes), stored=True)
 
 
 def _stand_in(settings: Mapping[str, Any]) -> type[ModelConfig]:

@@ -70,6 +70,8 @@ def test_the_example_model_runs_from_any_folder(program, tmp_path):
 
 @pytest.mark.heavy
 def test_the_example_reward_shortens_the_captions(program, tmp_path):
-    program(tmp_path, "--config", ROOT / "examples/reward.py")
-    scst = [line for line in read_log(tmp_path / "runs/reward") if line["stage"] == "scst"]
-    assert scst[-1]["words"] < scst[0]["words"] - 1
+    command = "--config", ROOT / "examples/reward.py"
+    program(tmp_path, *command)
+    program(tmp_path, *command, "--config.scst.reward=cider", "--workdir=runs/plain")
+    own, plain = (read_log(tmp_path / "runs" / name)[-1]["words"] for name in ("reward", "plain"))
+    assert own < plain - 0.5

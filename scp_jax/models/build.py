@@ -46,12 +46,14 @@ def _plug_in(config: Config) -> PlugIn | None:
     model, dtype = config.model, compute_dtype(config.precision)
     distilling = Distilling(model.distilled_concepts, dtype)
     association = Association(model.aspects, model.aspect_concepts, dtype)
-    return {
-        "none": None,
-        "control": PlugIn(None, None, dtype),
-        "tdm": PlugIn(distilling, None, dtype),
-        "tdm_tam": PlugIn(distilling, association, dtype),
-    }[model.enrich]
+    modules = {
+        "control": (None, None),
+        "tdm": (distilling, None),
+        "tdm_tam": (distilling, association),
+    }
+    if model.enrich == "none":
+        return None
+    return PlugIn(*modules[model.enrich], dtype, adds=model.enrich_by == "addition")
 
 
 def _detector(config: Config, language: Language) -> ConceptDetector:

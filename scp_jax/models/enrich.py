@@ -65,18 +65,25 @@ class PlugIn(nn.Module):
     distilling: Distilling | None
     association: Association | None
     dtype: DTypeLike = jnp.float32
+    adds: bool = False  # In place of eq. 7: the region itself, plus a text term that starts at 0.
 
     @nn.compact
     def __call__(
         self, regions: Float[Array, "batch regions d"], concepts: Float[Array, "batch m e"] | None
     ) -> Float[Array, "batch regions d"]:
         width = regions.shape[-1]
-        x = Dense(width, self.dtype, name="visual")(regions)
+        x = regions if self.adds else Dense(width, self.dtype, name="visual")(regions)
         if self.distilling is not None:
             assert concepts is not None
             weights, kept = self.distilling(regions, concepts)
             if self.association is not None:
                 # The mean of eq. 6's rows is one weighted sum of the concepts.
                 weights *= self.association(concepts, weights, kept).mean(axis=2)
-            x += weights @ Dense(width, self.dtype, biased=False, name="textual")(concepts)
-        return layer_norm("norm")(x)
+            text = weights @ Dense(width, self.dtype, biased=False, name="textual")(concepts)
+            # Eq. 4 and 6 leave the term at a tenth of the region's size. The norm undoes that.
+            x += (
+                nn.LayerNorm(scale_init=nn.initializers.zeros, name="gate")(text)
+                if self.adds
+                else text
+            )
+        return x if self.adds else layer_norm("norm")(x)

@@ -14,7 +14,7 @@ from scp_jax.runtime.files import read_json
 from scp_jax.vision.resnet import ClipResNet
 from scp_jax.vision.tower import Preprocessing, Tower, applying, only_size
 from scp_jax.vision.vit import ACTIVATIONS, ClipTransformer, convert_vit, for_inference
-from scp_jax.vision.weights import Checkpoint, find_checkpoint, flax_leaf, renamed
+from scp_jax.vision.weights import Checkpoint, find_checkpoint, flax_leaf, one_picture, renamed
 
 RESNET_WEIGHTS = "timm/resnet101_clip.openai"
 RESNET_CHANNELS = 2048
@@ -79,7 +79,7 @@ def _tower(
     checkpoint: Checkpoint, network: Any, size: int, side: int, channels: int, convert: Any
 ) -> Tower:
     def load(dtype: DTypeLike) -> Any:
-        weights = checkpoint.load(network, size, _NOT_THE_GRID, convert)
+        weights = checkpoint.load(network, one_picture(size), _NOT_THE_GRID, convert)
         return for_inference(weights, dtype) if isinstance(network, ClipTransformer) else weights
 
     return Tower(
@@ -109,7 +109,7 @@ def _vit_of(checkpoint: Checkpoint, assume_openai: bool) -> tuple[ClipTransforme
     positions, hidden = named("position_embedding.weight")[0][0], named("fc1.weight")
     width, *_, patch = named("patch_embedding.weight")[0]
     heads, activation, layers = _described(checkpoint, width, assume_openai)
-    network = ClipTransformer(patch, width, layers or len(hidden), heads, hidden[0][0], activation)
+    network = ClipTransformer(width, layers or len(hidden), heads, hidden[0][0], activation, patch)
     return network, math.isqrt(positions - 1)
 
 

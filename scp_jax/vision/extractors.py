@@ -36,6 +36,7 @@ def _pixels_tower(config: ExtractorConfig) -> Tower:
 _BUILT_IN: dict[str, Callable[[ExtractorConfig], Tower]] = {
     "pixels": _pixels_tower,
     "siglip": siglip_tower,
+    "siglip2": siglip_tower,
     "clip_resnet101": clip_resnet101_tower,
     "clip_vit": clip_vit_tower,
 }

@@ -1,30 +1,125 @@
-"""SigLIP base at 224 pixels."""
+"""SigLIP and SigLIP 2, both base at 224 pixels: their image towers and their text towers."""
 
-from typing import Any
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
+from jaxtyping import Float, Int
 
 from scp_jax.config import ExtractorConfig
+from scp_jax.ops import compute_dtype
+from scp_jax.runtime import hub
+from scp_jax.runtime.errors import UserError, first_line
 from scp_jax.vision.tower import Preprocessing, Tower, applying, only_size
-from scp_jax.vision.vit import SiglipTransformer, convert_vit, for_inference
-from scp_jax.vision.weights import find_checkpoint
+from scp_jax.vision.vit import SiglipText, SiglipTransformer, convert_vit, for_inference
+from scp_jax.vision.weights import Checkpoint, find_checkpoint, one_picture
 
-REPOSITORY = "google/siglip-base-patch16-224"
-# Pinned, so that features made years apart agree, and a cached copy needs no network.
-REVISION = "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"
+TEXT_LENGTH = (
+    64  # The text towers were trained on this many tokens, and other padding changes them.
+)
 
-_NETWORK = SiglipTransformer(patch=16, width=768, layers=12, heads=12, hidden=3072)
-_TEXT_SIDE = r"^(text_model\.|logit_)|position_ids$"
+_WIDTH = 768
+_BASE = _WIDTH, 12, 12, 3072, "gelu_pytorch_tanh"
+_IMAGE_NETWORK = SiglipTransformer(*_BASE, patch=16)
+
+
+@dataclass(frozen=True)
+class Release:
+    repository: str
+    revision: str  # Pinned, so that features made years apart agree, and a copy needs no network.
+    resampling: Literal["bicubic", "bilinear"]
+    vocabulary: int
+    tokenizer: str  # The file that defines it.
+
+    def checkpoint(self, config: ExtractorConfig) -> Checkpoint:
+        own = self._own(config)
+        return own or find_checkpoint(self.repository, self.revision)
+
+    def identity(self, config: ExtractorConfig) -> tuple[str, str]:
+        """The weights' name and revision. Our own are known without a download."""
+        own = self._own(config)
+        return (own.label, own.digest()) if own else (self.repository, self.revision)
+
+    def _own(self, config: ExtractorConfig) -> Checkpoint | None:
+        return None if config.weights in ("", self.repository) else find_checkpoint(config.weights)
+
+
+RELEASES = {
+    "siglip": Release(
+        "google/siglip-base-patch16-224", "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+        "bicubic", 32_000, "spiece.model",
+    ),
+    "siglip2": Release(
+        "google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+        "bilinear", 256_000, "tokenizer.json",
+    ),
+}  # fmt: skip
 
 
 def siglip_tower(config: ExtractorConfig) -> Tower:
-    size = only_size(config, 224)
-    own = find_checkpoint(config.weights) if config.weights not in ("", REPOSITORY) else None
+    release, size, network = RELEASES[config.name], only_size(config, 224), _IMAGE_NETWORK
 
     def load(dtype: DTypeLike) -> Any:
-        checkpoint = own or find_checkpoint(REPOSITORY, REVISION)
-        return for_inference(checkpoint.load(_NETWORK, size, _TEXT_SIDE, convert_vit), dtype)
+        like, ignored = one_picture(size), r"^(text_model\.|logit_)|position_ids$"
+        return for_inference(
+            release.checkpoint(config).load(network, like, ignored, convert_vit), dtype
+        )
 
-    identity = (own.label, own.digest()) if own else (REPOSITORY, REVISION)
-    side = size // _NETWORK.patch
-    return Tower(Preprocessing(size), side, _NETWORK.width, applying(_NETWORK), load, *identity)
+    preprocessing, side = Preprocessing(size, resampling=release.resampling), size // network.patch
+    return Tower(preprocessing, side, _WIDTH, applying(network), load, *release.identity(config))
+
+
+class TextTower:
+    """Embeds texts in the space of the image tower's pooled vector. Weights load on first use."""
+
+    width = _WIDTH
+
+    def __init__(self, config: ExtractorConfig, precision: str = "float32") -> None:
+        if config.name not in RELEASES:
+            raise UserError(
+                f"The extractor {config.name} has no text tower. Set extractor.name to "
+                f"{' or '.join(RELEASES)}."
+            )
+        self.config, self._release = config, RELEASES[config.name]
+        self.identity, self.dtype = self._release.identity(config), compute_dtype(precision)
+        self._network = SiglipText(*_BASE, self._release.vocabulary)
+        self._compiled = jax.jit(applying(self._network))
+
+    def __call__(self, texts: Sequence[str], pad_to: int) -> Float[np.ndarray, "texts width"]:
+        """Embeds one batch. Batches that are padded to one size share one compilation."""
+        tokens = np.pad(self.tokenize(texts), [(0, pad_to - len(texts)), (0, 0)])
+        with jax.default_matmul_precision("highest" if self.dtype == jnp.float32 else "default"):
+            return np.asarray(self._compiled(self._weights, tokens))[: len(texts)]
+
+    def tokenize(self, texts: Sequence[str]) -> Int[np.ndarray, "texts length"]:
+        """In lower case, as both were trained. A longer text is cut."""
+        lower, options = [text.lower() for text in texts], {"max_length": TEXT_LENGTH}
+        ids = self._tokenizer(lower, padding="max_length", truncation=True, **options)["input_ids"]
+        return np.array(ids, np.int32)
+
+    @functools.cached_property
+    def _weights(self) -> Any:
+        like = jax.ShapeDtypeStruct((1, TEXT_LENGTH), jnp.int32)
+        ignored = r"^(vision_model\.|logit_)|position_ids$"
+        checkpoint = self._release.checkpoint(self.config)
+        return for_inference(checkpoint.load(self._network, like, ignored, convert_vit), self.dtype)
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        from transformers import AutoTokenizer  # It is slow to import, and captioning needs none.
+
+        release = self._release
+        try:
+            for name in ("config.json", "tokenizer_config.json", release.tokenizer):
+                folder = hub.download_file(release.repository, name, release.revision).parent
+        except Exception as error:  # The Hub client passes on whatever its HTTP library raises.
+            raise UserError(
+                f"Could not download the tokenizer of {release.repository} ({first_line(error)}). "
+                "Connect to the network, and run the same command again."
+            ) from None
+        return AutoTokenizer.from_pretrained(folder)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from jax.typing import DTypeLike
@@ -22,28 +22,30 @@ class Preprocessing:
     crop: bool = False  # Keeps the proportions and cuts off the long side's ends, or squashes.
     mean: tuple[float, ...] = (0.5,) * 3
     deviation: tuple[float, ...] = (0.5,) * 3
+    resampling: Literal["bicubic", "bilinear"] = "bicubic"
 
     def __str__(self) -> str:
         """This is stored with the features, so its wording is fixed."""
         scaling = f"mean {self.mean}, deviation {self.deviation}"
         if self.crop:
-            return f"RGB, short side bicubic to {self.size}, centre crop, {scaling}"
+            return f"RGB, short side {self.resampling} to {self.size}, centre crop, {scaling}"
         if {*self.mean, *self.deviation} == {0.5}:
             scaling = "scaled to [-1, 1]"
-        return f"RGB, bicubic to {self.size}x{self.size}, {scaling}"
+        return f"RGB, {self.resampling} to {self.size}x{self.size}, {scaling}"
 
     def pixels(self, data: bytes, place: object) -> UInt8[np.ndarray, "size size 3"]:
         return self.fit(decode_picture(data, place))
 
     def fit(self, image: Image.Image) -> UInt8[np.ndarray, "size size 3"]:
+        resampling = Image.Resampling[self.resampling.upper()]
         if not self.crop:
-            return np.asarray(image.resize((self.size, self.size), Image.Resampling.BICUBIC))
+            return np.asarray(image.resize((self.size, self.size), resampling))
         short = min(image.size)
         if max(image.size) > _MAX_ASPECT * short:
             # Resized whole, a thin strip would fill the memory.
             image = _centre(image, *(min(side, _MAX_ASPECT * short) for side in image.size))
         width, height = (int(self.size * side / short) for side in image.size)
-        resized = image.resize((width, height), Image.Resampling.BICUBIC)
+        resized = image.resize((width, height), resampling)
         return np.asarray(_centre(resized, self.size, self.size))
 
 

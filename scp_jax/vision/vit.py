@@ -1,4 +1,4 @@
-"""The vision Transformers of SigLIP and CLIP, for inference, with transformers' names."""
+"""The Transformers of SigLIP and CLIP, for inference, with transformers' names."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from scp_jax.ops import Dense, Matrix, attend, prepare
 from scp_jax.vision.weights import flax_leaf, renamed, split_projections
@@ -20,7 +20,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "quick_gelu": lambda x: x * nn.sigmoid(1.702 * x),
 }
 _BLOCK = "layers_"
-_NAMES = ((r"^vision_model\.", ""), (r"^embeddings\.", ""), (r"^encoder\.layers\.", _BLOCK))
+_NAMES = ((r"^(vision|text)_model\.", ""), (r"^embeddings\.", ""), (r"^encoder\.layers\.", _BLOCK))
 
 Outputs = tuple[Float[Array, "batch patches width"], Float[Array, "batch width"]]
 
@@ -28,8 +28,8 @@ Outputs = tuple[Float[Array, "batch patches width"], Float[Array, "batch width"]
 def convert_vit(key: str, value: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     """One of transformers' parameters as ours."""
     for name, part in split_projections(renamed(key, _NAMES), value):
-        if name == "position_embedding.weight":
-            yield "position_embedding", part
+        if name in ("position_embedding.weight", "token_embedding.weight"):
+            yield name.removesuffix(".weight"), part
         else:
             name, part = flax_leaf(name, part)
             yield name, part.reshape(-1, part.shape[-1]) if part.ndim == 4 else part
@@ -115,13 +115,12 @@ class _AttentionPool(_Block):
         return x + mlp(_norm(x, "layernorm", self.epsilon))
 
 
-class _VisionTransformer(nn.Module):
-    patch: int
+class _Transformer(nn.Module):
     width: int
     layers: int
     heads: int
     hidden: int
-    activation: str = "gelu_pytorch_tanh"
+    activation: str
 
     @nn.nowrap
     def positioned(self, x: Float[Array, "batch n width"]) -> Float[Array, "batch n width"]:
@@ -140,8 +139,22 @@ class _VisionTransformer(nn.Module):
         return x
 
 
-class SiglipTransformer(_VisionTransformer):
+class SiglipText(_Transformer):
+    """Gives the vector that was matched with pictures. It is read at the last place of padding."""
+
+    vocabulary: int
+
+    @nn.compact
+    def __call__(self, tokens: Int[Array, "batch length"]) -> Float[Array, "batch width"]:
+        table = self.param("token_embedding", nn.initializers.zeros, (self.vocabulary, self.width))
+        x = self.blocks(self.positioned(jnp.asarray(table)[tokens]), 1e-6)
+        return nn.Dense(self.width, name="head")(_norm(x[:, -1], "final_layer_norm", 1e-6))
+
+
+class SiglipTransformer(_Transformer):
     """Gives the patches' normalised last states, and the pooled vector."""
+
+    patch: int
 
     @nn.compact
     def __call__(self, pixels: Float[Array, "batch size size 3"]) -> Outputs:
@@ -151,8 +164,10 @@ class SiglipTransformer(_VisionTransformer):
         return x, pool(x)[:, 0]
 
 
-class ClipTransformer(_VisionTransformer):
+class ClipTransformer(_Transformer):
     """Gives the patches' last states, and the class token's, which alone is normalised."""
+
+    patch: int
 
     @nn.compact
     def __call__(self, pixels: Float[Array, "batch size size 3"]) -> Outputs:

@@ -42,10 +42,11 @@ class Checkpoint:
         with self._open() as file:
             return {key: file.get_slice(key).get_shape() for key in list(file.keys())}
 
-    def load(self, network: nn.Module, size: int, ignored: str, convert: Converter) -> Any:
-        """The network's parameters. Each key that `ignored` does not match must find its place."""
-        pixels = jax.ShapeDtypeStruct((1, size, size, 3), jnp.float32)
-        shapes = jax.eval_shape(network.init, jax.random.key(0), pixels)["params"]
+    def load(
+        self, network: nn.Module, like: jax.ShapeDtypeStruct, ignored: str, convert: Converter
+    ) -> Any:
+        """The parameters for inputs `like` these. Each key must fit, unless `ignored` matches."""
+        shapes = jax.eval_shape(network.init, jax.random.key(0), like)["params"]
         wanted, params, unused, misshapen = flatten_dict(shapes, sep="."), {}, [], []
         with self._open() as file:
             for key in [key for key in list(file.keys()) if not re.search(ignored, key)]:
@@ -77,6 +78,10 @@ class Checkpoint:
                 f"{self.path} is damaged or not a safetensors file ({error}). Get it again as "
                 ".safetensors: .pt and .bin files are pickles, which can run code."
             ) from None
+
+
+def one_picture(size: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((1, size, size, 3), jnp.float32)
 
 
 def find_checkpoint(source: str, revision: str | None = None) -> Checkpoint:

@@ -63,15 +63,32 @@ def open_clip_states(visual, pixels):
     return states[0][:, 1:], visual.ln_post(states[0][:, 0])
 
 
-def test_siglip_equals_transformers_on_the_real_weights():
+def published(name):
+    release = siglip.RELEASES[name]
+    return {"pretrained_model_name_or_path": release.repository, "revision": release.revision}
+
+
+@pytest.mark.parametrize("name", siglip.RELEASES)
+def test_siglip_equals_transformers_on_the_real_weights(name):
     from transformers import SiglipImageProcessorPil, SiglipVisionModel
 
-    grid, pooled, _ = ours("siglip", grid=14)
-    source = {"pretrained_model_name_or_path": siglip.REPOSITORY, "revision": siglip.REVISION}
+    (grid, pooled, _), source = ours(name, grid=14), published(name)
     pixels = SiglipImageProcessorPil.from_pretrained(**source)(list(photos()), return_tensors="pt")
     expected = SiglipVisionModel.from_pretrained(**source)(**pixels)
     assert_equal(grid, expected.last_hidden_state)
     assert_equal(pooled, expected.pooler_output)
+
+
+@pytest.mark.parametrize("name", siglip.RELEASES)
+def test_siglips_text_tower_equals_transformers_on_the_real_weights(name):
+    from transformers import AutoTokenizer, SiglipTextModel
+
+    texts = ["Two dogs play in the snow.", "Ein Mädchen, 3 Jahre alt!", "a long text " * 40]
+    found = siglip.TextTower(ExtractorConfig(name))(texts, pad_to=4)
+    options = {"padding": "max_length", "truncation": True, "max_length": 64}
+    tokenizer = AutoTokenizer.from_pretrained(**published(name))
+    tokens = tokenizer([text.lower() for text in texts], return_tensors="pt", **options).input_ids
+    assert_equal(found, SiglipTextModel.from_pretrained(**published(name))(tokens).pooler_output)
 
 
 def test_siglip_in_bfloat16_stays_near_float32():

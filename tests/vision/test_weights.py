@@ -5,7 +5,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from scp_jax.runtime.errors import UserError
-from scp_jax.vision.weights import find_checkpoint, flax_leaf
+from scp_jax.vision.weights import find_checkpoint, flax_leaf, one_picture
 
 WHOLE = {"layer.weight": np.arange(6, dtype=np.float16).reshape(2, 3), "layer.bias": np.ones(2)}
 
@@ -17,7 +17,9 @@ class Network(nn.Module):
 
 
 def load(path):
-    return find_checkpoint(str(path)).load(Network(), 4, "^text", lambda *leaf: [flax_leaf(*leaf)])
+    return find_checkpoint(str(path)).load(
+        Network(), one_picture(4), "^text", lambda *leaf: [flax_leaf(*leaf)]
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
