@@ -26,7 +26,7 @@ Picture = PathLike | Image.Image | np.ndarray
 
 @contextlib.contextmanager
 def _quiet_unless_asked() -> Iterator[None]:
-    """Orbax gives the root logger a handler, which would print our notices."""
+    """Keeps our log messages from the handler that Orbax gives the root logger."""
     logger = logging.getLogger(__package__)
     level = logger.level
     logger.setLevel(level or logging.ERROR)
@@ -45,14 +45,14 @@ class Caption:
 
 
 class Captioner:
-    """Make one with `Captioner.load`."""
+    """A trained model that captions pictures. Make one with `Captioner.load`."""
 
     def __init__(self, _captioner: PictureCaptioner) -> None:
         self._captioner = _captioner
 
     @property
     def stage(self) -> str:
-        """Whose weights these are: "xe" or "scst"."""
+        """The training stage whose weights were loaded: "xe" or "scst"."""
         return self._captioner.model.stage
 
     @classmethod
@@ -66,7 +66,7 @@ class Captioner:
         samples: int | None = None,
         detections: PathLike | None = None,
     ) -> "Captioner":
-        """`model` is a run folder, an exported folder or a Hub name. By default it is our own."""
+        """Loads a run folder, an exported folder or a Hub name; by default the bundled model."""
         changes = {
             "decode.beam_size": beam,
             "decode.samples": samples,
@@ -107,11 +107,11 @@ class Captioner:
             [w] if isinstance(w, str) else [*w] for w in (with_words, without_words)
         )
         captions = []
-        for found in self._captioner([*map(_picture, listed)], wanted, unwanted):
-            if isinstance(found, UserError):
-                raise found
+        for outcome in self._captioner([*map(_picture, listed)], wanted, unwanted):
+            if isinstance(outcome, UserError):
+                raise outcome
             captions.append(
-                Caption(found.caption, found.log_probability, found.concepts, found.edges)
+                Caption(outcome.caption, outcome.log_probability, outcome.concepts, outcome.edges)
             )
         return captions[0] if one else captions
 

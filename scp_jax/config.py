@@ -233,7 +233,7 @@ def changed(config: Config, changes: Mapping[str, Any]) -> Config:
 
 
 def _stand_in(settings: Mapping[str, Any]) -> type[ModelConfig]:
-    """A section with the keys that `settings` have for a model that is not installed."""
+    """Makes a config section from the keys in `settings`, for a model that is not installed."""
     ours = flatten(Config())
     fields = [
         (key.removeprefix("model."), type(value), field(default=value))

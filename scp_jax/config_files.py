@@ -64,7 +64,7 @@ def load_config(name: str, overrides: Mapping[str, Any]) -> "Config":
 def read_grid(
     name: str, overrides: Mapping[str, Any], only: Sequence[str] | None = None
 ) -> dict[str, "Config"]:
-    """Each run's folder and config. A row's own settings outrank `overrides`."""
+    """Returns each run's folder and config. A row's own settings outrank `overrides`."""
     from scp_jax.config import flatten
 
     file = find_config(name)

@@ -35,7 +35,7 @@ Decorator = Callable[[T], T]
 
 
 def register_model(name: str, settings: type[ModelConfig] = ModelConfig) -> Decorator[Any]:
-    """For `model.name`: a function `build(config, language) -> CaptionModel`, or a `Core`.
+    """Registers a `model.name`: a function `build(config, language) -> CaptionModel`, or a `Core`.
 
     The fields that `settings` adds to `ModelConfig` become keys of the config's `model` section.
     """
@@ -57,27 +57,27 @@ def register_model(name: str, settings: type[ModelConfig] = ModelConfig) -> Deco
 def register_graph(
     name: str, layer: type[WeightedGraphLayer] | None = WeightedGraphLayer
 ) -> Decorator[Any]:
-    """For `model.graph`: `join(names, language, pictures)`, true for the nodes that are joined."""
+    """Registers a `model.graph`: `join(names, language, pictures)`, true for joined nodes."""
     return _decorator(GRAPHS, name, lambda join: (join, layer))
 
 
 def register_tower(name: str) -> Decorator[Any]:
-    """For `extractor.name`: a function from the config's `extractor` section to a `Tower`."""
+    """Registers an `extractor.name`: a function from the `extractor` section to a `Tower`."""
     return _decorator(TOWERS, name)
 
 
 def register_reward(name: str) -> Decorator[Any]:
-    """For `scst.reward`: a JAX function from `Candidates` to a reward for each."""
+    """Registers an `scst.reward`: a JAX function from `Candidates` to a reward for each."""
     return _decorator(REWARDS, name)
 
 
 def register_optimizer(name: str) -> Decorator[Any]:
-    """For `xe.optimizer` and the like: a function from a learning rate to an Optax optimizer."""
+    """Registers a stage's `optimizer`: a function from a learning rate to an Optax optimizer."""
     return _decorator(OPTIMIZERS, name)
 
 
 def register_metric(name: str) -> Decorator[Any]:
-    """For `validation_metric`: `metric(captions, references)`, of which higher is better."""
+    """Registers a `validation_metric`: `metric(captions, references)`, where higher is better."""
     return _decorator(VALIDATION_METRICS, name)
 
 

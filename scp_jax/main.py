@@ -1,4 +1,4 @@
-"""Flags in, one command out."""
+"""The `scp-jax` program: parses the command line and runs one command."""
 
 import argparse
 import importlib

@@ -68,7 +68,7 @@ class Dataset:
         return len(lacking | {e.name for e in self.uncaptioned if e.split == split and not e.drawn})
 
     def checked(self) -> "Dataset":
-        """Stops at a fatal problem, and warns of the others."""
+        """Returns the data set. Raises a fatal problem, and warns of the others."""
         hint = "`scp-jax inspect` lists every problem."
         if fatal := [problem.text for problem in self.problems if problem.fatal]:
             raise UserError(
@@ -97,6 +97,6 @@ class Dataset:
 
 
 def split_by_name(name: str) -> str:
-    """Eight tenths train. Only the name counts, so adding pictures moves none."""
+    """Assigns a split by the name's hash, 80% to train, so adding pictures moves none."""
     digest = hashlib.sha256(name.casefold().encode()).digest()
     return {8: "val", 9: "test"}.get(int.from_bytes(digest[:8]) % 10, "train")

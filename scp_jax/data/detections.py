@@ -34,7 +34,7 @@ _WANTED = "an 'image_id', a 'category_id' and a 'bbox' of x, y, width and height
 
 
 class Detections(NamedTuple):
-    """One picture's, the surest first."""
+    """The objects detected in one picture, the most confident first."""
 
     labels: tuple[str, ...]
     boxes: Float[np.ndarray, "objects 4"]  # Left, top, right, bottom, as shares of the picture.
@@ -42,7 +42,7 @@ class Detections(NamedTuple):
 
 
 def read_label_names(path: Path) -> list[str]:
-    """Line n, counted from 0, names label n."""
+    """Reads a list of labels: line n, counted from 0, names label n."""
     names = [line.strip().casefold() for line in _read(path).rstrip().split("\n")]
     if "" in names:
         raise UserError(
@@ -53,12 +53,12 @@ def read_label_names(path: Path) -> list[str]:
 
 
 def read_detections(path: Path, dataset: Dataset, min_score: float) -> dict[str, Detections]:
-    """By the name that each picture has in `dataset`."""
+    """Reads each picture's detections, keyed by its name in `dataset`."""
     entries, images, categories = _sections(path)
     keys, pictures = PictureKeys(dataset.examples), dataset.pictures()
     names = {key: keys.find(i.get("file_name", key), str(path)) for key, i in images.items()}
     sizes = {names[key]: _stated_size(i) for key, i in images.items()}
-    found = defaultdict(list)
+    by_picture = defaultdict(list)
     for number, entry in enumerate(entries, start=1):
         place = f"{path}, detection {number}"
         try:
@@ -74,7 +74,7 @@ def read_detections(path: Path, dataset: Dataset, min_score: float) -> dict[str,
         if key not in names:
             names[key] = keys.find(key, place)
         if (name := names[key]) and score >= min_score:
-            found[name].append((-score, categories[category], (x, y, x + width, y + height)))
+            by_picture[name].append((-score, categories[category], (x, y, x + width, y + height)))
 
     absent = pictures.keys() - names.values()
     if len(absent) == len(pictures):
@@ -93,7 +93,7 @@ def read_detections(path: Path, dataset: Dataset, min_score: float) -> dict[str,
     if absent:
         log.warning(f"{path} lacks {some_of(sorted(absent))}: they count as showing no object.")
     detections = {}
-    for name, own in found.items():
+    for name, own in by_picture.items():
         size = sizes.get(name) or _picture_size(pictures[name], path)
         _, labels, boxes = zip(*sorted(own, key=lambda detection: detection[0]), strict=True)
         shares = (np.array(boxes) / np.tile(size, 2)).clip(0, 1).astype(np.float32)

@@ -62,7 +62,7 @@ def upright_size(data: bytes) -> tuple[int, int]:
 
 
 def upright(image: Image.Image, place: object) -> Image.Image:
-    """What `decode_picture` would give, as a copy."""
+    """Returns an upright RGB copy of an open image, as `decode_picture` does of bytes."""
     try:
         if not 0 < image.width * image.height <= MAX_PIXELS:
             raise ValueError(f"it must have from 1 to {MAX_PIXELS:,} pixels")

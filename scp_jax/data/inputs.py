@@ -40,7 +40,7 @@ def stack_pictures(
 
 @dataclass(frozen=True)
 class Inputs:
-    """A model's pictures, by name."""
+    """Reads a model's inputs from the feature store, by picture name."""
 
     store: FeatureStore
     objects: ObjectSource | None = None

@@ -19,7 +19,7 @@ def bare_key(key: object) -> str:
 
 
 class PictureKeys:
-    """`132417`, `000000132417.jpg` and `COCO_train2014_000000132417` are one picture."""
+    """Matches ids to pictures: `132417` and `COCO_train2014_000000132417.jpg` are the same."""
 
     def __init__(self, examples: Iterable[Example]) -> None:
         self._names: set[str] = set()

@@ -45,7 +45,7 @@ class Loader:
         own: slice = slice(None),
         by_number: bool = False,
     ) -> Iterator[tuple[Batch, int]]:
-        """The rows `own` of each batch from `start` on, with the whole batch's count of pictures.
+        """Yields the rows `own` of each batch from `start` on, and the whole batch's picture count.
 
         `seed` alone decides the epoch, and rows beyond `batch_size` change nothing in it. With
         `by_number`, a batch has its pictures' numbers in place of their features.
@@ -57,8 +57,8 @@ class Loader:
             pictures = planned[0][own]
             concepts = np.zeros((own_rows, self._concept_count), bool)
             for row, picture in enumerate(pictures):
-                found = self._token_concepts[slice(*self._token_starts[picture : picture + 2])]
-                concepts[row, found[found >= 0]] = True
+                mentioned = self._token_concepts[slice(*self._token_starts[picture : picture + 2])]
+                concepts[row, mentioned[mentioned >= 0]] = True
             numbers = np.pad(pictures.astype(np.int32), (0, own_rows - len(pictures)))
             batch = Batch(
                 pictures=numbers if by_number else self.pictures(pictures, own_rows),

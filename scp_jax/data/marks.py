@@ -22,7 +22,7 @@ def content_mark(entry: Entry) -> str:
 
 
 def marks(example: Example, entries: Mapping[str, Entry]) -> set[str]:
-    """One for its name, which survives resizing; and one for its bytes, which survive renaming."""
+    """Hashes a picture's name, which survives resizing, and its bytes, which survive renaming."""
     name = _SUFFIX.sub("", example.name.casefold())
     digits = sum(len(number.lstrip("0")) for number in re.findall(r"\d+", name))
     by_name = _hash(name) if digits >= _UNIQUE_DIGITS else _hash(name, captions_mark(example))
@@ -36,7 +36,7 @@ def all_marks(examples: Iterable[Example], entries: Mapping[str, Entry]) -> froz
 def among(
     known: Container[str], examples: Iterable[Example], entries: Mapping[str, Entry]
 ) -> dict[str, Example]:
-    """By name, those of `examples` that have one of the `known` marks."""
+    """Returns the names of the `examples` that have one of the `known` marks."""
     return {e.name: e for e in examples if any(mark in known for mark in marks(e, entries))}
 
 

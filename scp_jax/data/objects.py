@@ -35,7 +35,7 @@ def blank_objects(rows: int, objects: int, regions: int) -> Objects:
 
 @dataclass(frozen=True)
 class ObjectSource:
-    """Objects come from `detections`, or else are the imported regions, with `label_names`."""
+    """Where objects come from: `detections`, or else the imported regions and `label_names`."""
 
     classes: Sequence[str]  # Those that the model knows. Others are passed over.
     most: int
@@ -44,7 +44,7 @@ class ObjectSource:
     label_names: Sequence[str] = ()
 
     def find(self, name: str, regions: Regions) -> Objects:
-        """One picture's, so without the batch axis."""
+        """Returns one picture's objects, without the batch axis."""
         if self.detections is None:
             labels, boxes = self._own_labels(name, regions), _region_boxes(name, regions)
             cover = np.eye(len(labels))
@@ -127,9 +127,14 @@ class DetectedObjects:
         )
 
     def added_to(self, language: Language, dataset: Dataset) -> Language:
-        """`language` with the classes that the training pictures can show."""
-        found = self.detections or {}
-        seen = (x for e in dataset.split("train") if e.name in found for x in found[e.name].labels)
+        """Returns `language` with the object classes that the training pictures can show."""
+        by_picture = self.detections or {}
+        seen = (
+            x
+            for e in dataset.split("train")
+            if e.name in by_picture
+            for x in by_picture[e.name].labels
+        )
         classes = build_object_classes({*self.label_names, *seen}, language.vocabulary)
         if not any(kind.names for kind in classes):
             log.warning(

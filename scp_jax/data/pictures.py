@@ -23,10 +23,10 @@ _SEARCH_DEPTH = 3
 
 
 class Picture(Protocol):
-    """`str` of it says where it is."""
+    """A picture's bytes and their location, which `str` gives."""
 
     def stamp(self) -> str | None:
-        """Something cheap that changes when the bytes do. None if the picture is missing."""
+        """Returns a cheap value that changes with the bytes, or None if the file is missing."""
 
     def read(self) -> bytes: ...
 
@@ -93,7 +93,7 @@ class PictureFolder:
 
 
 def picture_fault(picture: Picture) -> str:
-    """Why it cannot be decoded, or nothing."""
+    """Returns why a picture cannot be decoded, if it cannot."""
     try:
         decode_picture(picture.read(), picture)
     except UserError as error:
@@ -107,7 +107,7 @@ def file_stamp(path: Path) -> str:
 
 
 def files_below(root: Path, depth: int = 32) -> Iterator[Path]:
-    """The files in `root` and up to `depth` folders below it, in order, less hidden ones."""
+    """Lists the files in `root` and up to `depth` folders below it, except hidden ones."""
     seen = set()
     for folder, folders, names in os.walk(root, followlinks=True):
         here, real = Path(folder), os.path.realpath(folder)
@@ -123,12 +123,12 @@ def pictures_below(root: Path, depth: int = 32) -> Iterator[Path]:
 
 
 def names_a_picture(path: Path) -> bool:
-    """By its suffix, so that a broken one is reported, or else by its content."""
+    """Whether a file is a picture: by its suffix, so that a broken one is reported, or content."""
     return path.suffix.lower() in SUFFIXES or is_picture(path)
 
 
 def one_form_each(paths: Iterable[Path]) -> tuple[Path, ...]:
-    """A phone or camera saves IMG_1.JPG beside IMG_1.HEIC or its raw file. They are one picture."""
+    """Keeps one file of a photo that was saved twice, as IMG_1.JPG and as HEIC or raw."""
     stems = {path: path.with_suffix("") for path in paths}
     usual = {stem for path, stem in stems.items() if path.suffix.lower() in _USUAL}
     return tuple(p for p, stem in stems.items() if p.suffix.lower() in _USUAL or stem not in usual)

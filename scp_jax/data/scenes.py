@@ -69,8 +69,8 @@ def draw_scenes(folder: Path, count: int) -> None:
 
     lists = {SPLIT_FILES[split]: listed for split, listed in names.items()}
     categories = [{"id": number, "name": shape} for number, shape in enumerate(_SHAPES)]
-    found = json.dumps({"images": images, "annotations": detections, "categories": categories})
-    for file_name, lines in {TOKEN_FILE: tokens, DETECTIONS_FILE: [found], **lists}.items():
+    document = json.dumps({"images": images, "annotations": detections, "categories": categories})
+    for file_name, lines in {TOKEN_FILE: tokens, DETECTIONS_FILE: [document], **lists}.items():
         path, text = folder / file_name, "\n".join(lines) + "\n"
         if not path.exists() or files.read_text(path) != text:
             files.write_text(path, text)

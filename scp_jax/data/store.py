@@ -53,7 +53,7 @@ class FeatureSpec:
 
 
 class Regions(NamedTuple):
-    """One picture. Boxes are left, top, right and bottom, as shares of the picture."""
+    """One picture's features. Boxes are left, top, right and bottom, as shares of the picture."""
 
     features: Float16[np.ndarray, "regions channels"]
     boxes: Float32[np.ndarray, "regions 4"] | None = None

@@ -86,7 +86,9 @@ def _banks(
     so_far: Int[Array, "batch beams length"],
     required: Int[Array, "batch words"] | None,
 ) -> list[Float[Array, "batch beams vocabulary"]]:
-    """The next words, apart by how many required words the caption then has (Hokamp and Liu, 2017).
+    """Groups the next words by how many required words the caption would then have.
+
+    The next words, apart by how many required words the caption then has (Hokamp and Liu, 2017).
 
     Each bank gets its own beams, so a caption is not dropped for having paid for an unlikely word.
     """

@@ -44,7 +44,7 @@ def similarity(
 
 
 def _weights(words: Int[Array, "*batch length"]) -> Float[Array, "*batch orders length"]:
-    """Of the n-gram that starts at each place. A model does not keep its n-grams' frequencies.
+    """Weighs the n-gram that starts at each place, in place of an idf that models do not keep.
 
     But ids are ranks by frequency, so by Zipf's law the log of a word's rank stands in for its IDF.
     """

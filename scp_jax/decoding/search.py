@@ -54,13 +54,16 @@ def is_word(ids: Int[Array, "*shape"]) -> Bool[Array, "*shape"]:
 def allowed_words(
     positions: Int[Array, "*shape"], vocabulary: int, max_length: int
 ) -> Bool[Array, "*shape vocabulary"]:
-    """A caption has at least one word, no special token but its end, and always ends."""
+    """Marks the words that may come next.
+
+    A caption has at least one word, no special token but its end, and always ends.
+    """
     ids, position = jnp.arange(vocabulary), positions[..., None]
     return (is_word(ids) & (position < max_length - 1)) | ((ids == END) & (position > 0))
 
 
 def in_groups(scores: Float[Array, "*batch vocabulary"]) -> Float[Array, "*batch groups size"]:
-    """The words in about as many groups as a group has words, padded with minus infinity."""
+    """Reshapes V words to about √V groups of √V, padded with minus infinity."""
     *batch, words = scores.shape
     size = math.isqrt(words)
     padding = [*[(0, 0)] * len(batch), (0, -words % size)]

@@ -69,8 +69,10 @@ class PictureCaptioner:
         loaded = prefetch(load, zip(names, pictures, strict=True), ahead=2 * batch_size)
         for batch in chunks(zip(names, loaded, strict=True), batch_size):
             good = [(name, item) for name, item in batch if not isinstance(item, UserError)]
-            found = iter(search(good) if good else ())
-            yield from (item if isinstance(item, UserError) else next(found) for _, item in batch)
+            predictions = iter(search(good) if good else ())
+            yield from (
+                item if isinstance(item, UserError) else next(predictions) for _, item in batch
+            )
 
     def _pixels(
         self, reading: threading.Lock, named: tuple[str, Path | Image.Image]

@@ -22,7 +22,7 @@ class Evaluation:
     counts: Mapping[str, int] = field(default_factory=dict)  # See `metrics.counts`.
 
     def scores(self, scoring: Scoring | None = None) -> Scores:
-        """Over the pictures that have references."""
+        """Scores the captions of the pictures that have references."""
         pairs = zip(self.examples, self.predictions, strict=True)
         scored = [(p.caption, e.captions) for e, p in pairs if e.captions]
         if not scored:
@@ -32,7 +32,7 @@ class Evaluation:
         return score_captions(captions, references, scoring or Scoring()) | counts
 
     def diagnostics(self) -> dict[str, float]:
-        """Empty for a model without concepts."""
+        """Measures the predicted concepts. Empty for a model without concepts."""
         named = [[concept.word for concept in p.concepts] for p in self.predictions]
         if not any(named):
             return {}
@@ -56,7 +56,7 @@ def evaluate(
     inputs: Callable[[Sequence[str], int], Any],
     examples: Sequence[Example],
 ) -> Evaluation:
-    """Each host captions its share, and all get the whole result."""
+    """Captions a split. Each host captions its share, and all get the whole result."""
     host = hosts.shard()
     names = [example.name for example in examples[host.of(len(examples))]]
     batch_size = math.ceil(min(predictor.decode.batch_size, max(len(examples), 1)) / host.count)

@@ -30,7 +30,7 @@ class Concept:
 
 @dataclass(frozen=True)
 class Edge:
-    """`weight` is the share of `target`'s attention that goes to `source` (eq. 10)."""
+    """An edge of the graph. `weight` is the share of `target`'s attention on `source` (eq. 10)."""
 
     source: str
     target: str
@@ -79,19 +79,19 @@ class Predictor:
         vocabulary, divide = self.run.language.vocabulary, self.run.config.text.divide == "words"
         predictions = []
         for row in range(count):
-            found, graph, detected, attention = jax.tree.map(
+            hypotheses, graph, detected, attention = jax.tree.map(
                 lambda rows, row=row: rows[row], results
             )
-            caption = decode(found.words[0].tolist(), vocabulary, divide)
+            caption = decode(hypotheses.words[0].tolist(), vocabulary, divide)
             described: tuple[Any, ...] = ()
             if graph is not None:
                 described = _describe(graph, concepts)
             elif detected is not None:
                 pairs = zip(*detected, strict=True)
                 described = (tuple(Concept(concepts[n], float(chance)) for n, chance in pairs),)
-            prediction = Prediction(caption, float(found.log_probabilities[0]), *described)
+            prediction = Prediction(caption, float(hypotheses.log_probabilities[0]), *described)
             if attention is not None:
-                words = (decode([word], vocabulary) for word in found.words[0])
+                words = (decode([word], vocabulary) for word in hypotheses.words[0])
                 looks = tuple(pair for pair in zip(words, attention, strict=True) if pair[0])
                 prediction = replace(prediction, attention=looks)
             predictions.append(prediction)
@@ -101,16 +101,18 @@ class Predictor:
         decode = self.decode
         memory, search = self._begin(params, pictures, decode.beam_size)
         keep = decode.beam_size if decode.samples else 1
-        found, attention = beam_search(search, keep, decode.length_penalty), None
+        hypotheses, attention = beam_search(search, keep, decode.length_penalty), None
         if keep > 1:
-            found = most_agreed(found, search, decode.samples)
+            hypotheses = most_agreed(hypotheses, search, decode.samples)
         if self.attention:
             attention = (
-                Policy(self.run.model, params).score(memory, as_captions(found.words)).attention
+                Policy(self.run.model, params)
+                .score(memory, as_captions(hypotheses.words))
+                .attention
             )
         # The host has no use for the large arrays.
         return (
-            found,
+            hypotheses,
             memory.graph and memory.graph._replace(logits=None, states=None),  # type: ignore[arg-type]
             memory.detected and (memory.detected.concepts, memory.detected.confidence),
             attention,
@@ -126,7 +128,10 @@ class Predictor:
 
 
 class EnsemblePredictor(Predictor):
-    """Takes a list of weights and a list of pictures. The rest is the first member's."""
+    """Beam search over several models, each with its own weights and inputs.
+
+    Takes a list of weights and a list of pictures. The rest is the first member's.
+    """
 
     def __init__(self, members: Sequence[Predictor]) -> None:
         first, self._members = members[0], members
@@ -147,7 +152,7 @@ class EnsemblePredictor(Predictor):
 def _describe(
     graph: ConceptGraph, words: Sequence[str]
 ) -> tuple[tuple[Concept, ...], tuple[Edge, ...], int]:
-    """One picture's graph by words. Where nodes share a name, the surest speaks for it."""
+    """Turns one picture's graph into words. Of nodes with one name, the most confident counts."""
     names = [words[name] for name in graph.names]
     joined = np.asarray(graph.relations != NO_EDGE)
     surest: dict[str, int] = {}

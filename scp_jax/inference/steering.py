@@ -33,7 +33,10 @@ class Steering(NamedTuple):
 def steering_for(
     wanted: Iterable[str], unwanted: Iterable[str], language: Language, max_words: int
 ) -> Steering:
-    """One picture's. An unwanted word takes its plural or singular with it."""
+    """Turns one picture's wanted and unwanted words into a `Steering`.
+
+    An unwanted word's plural or singular is unwanted too.
+    """
     words = language.vocabulary[len(SPECIAL_TOKENS) :]
     required, banned = _known(wanted, words), _known(unwanted, words)
     if both := [word for word in required if word in banned]:
@@ -57,7 +60,7 @@ def steering_for(
 
 def _known(texts: Iterable[str], vocabulary: Sequence[str]) -> list[str]:
     def words_of(text: str) -> list[str]:
-        """A word of the model's own is not divided further."""
+        """Tokenizes a user's text. A word in the model's vocabulary is not divided further."""
         whole = tokenize(text, divide=False) or [text]
         return [word for w in whole for word in ([w] if w in vocabulary else tokenize(w) or [w])]
 
@@ -70,7 +73,7 @@ def _known(texts: Iterable[str], vocabulary: Sequence[str]) -> list[str]:
 
 
 class SteeredPredictor(Predictor):
-    """Takes pictures together with a `Steering` for each."""
+    """Beam search that takes a `Steering` with each picture."""
 
     def _begin(
         self, params: Any, pictures: tuple[Pictures, Steering], beams: int

@@ -23,7 +23,7 @@ class TrainedModel:
         changes: Mapping[str, object] | None = None,
         attention: bool = False,
     ) -> None:
-        """`changes` are config keys that need no training. Those that are None are passed over."""
+        """`changes` sets config keys that need no training. Values of None are ignored."""
         saved = open_model(name, stage)
         given = {key: value for key, value in (changes or {}).items() if value is not None}
         # It may be in an ensemble with one that reads imported regions.

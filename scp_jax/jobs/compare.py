@@ -61,7 +61,7 @@ class _Scored:
 def compare(
     folders: Sequence[Path], split: str = "test", stage: str | None = None, annotations: str = ""
 ) -> dict[str, Any]:
-    """The JSON of docs/experiments.md. `annotations` replace the runs' own, if those have moved."""
+    """Returns the JSON of docs/experiments.md. `annotations` replace the runs' own, if moved."""
     texts: dict[DataConfig, _Text] = {}
     read = []
     for folder in folders:
@@ -166,7 +166,10 @@ def _score(
 
 
 def _groups(runs: Sequence[_Scored]) -> list[list[int]]:
-    """A seed counts once in a group: a second run of it adds no evidence, and stands apart."""
+    """Groups the runs that differ only in their seed.
+
+    A seed counts once in a group: a second run of it adds no evidence, and stands apart.
+    """
     groups: list[list[int]] = []
     for place, run in enumerate(runs):
         fitting = (
@@ -182,7 +185,7 @@ def _groups(runs: Sequence[_Scored]) -> list[list[int]]:
 
 
 def _names(groups: Sequence[Sequence[_Scored]]) -> list[str]:
-    """What a group's folders have in common, without the path that all runs share."""
+    """Names each group by what its folders have in common, less the path that all runs share."""
     paths = [[os.path.abspath(str(run.folder)) for run in group] for group in groups]
     root = os.path.commonpath([os.path.dirname(path) for own in paths for path in own])
     names: list[str] = []

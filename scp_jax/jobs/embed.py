@@ -20,7 +20,10 @@ _BATCH_SIZE = 32
 def embed_texts(
     texts: Sequence[str], tower: TextTower, folder: Path
 ) -> Float16[np.ndarray, "texts width"]:
-    """A record is named by its text's hash, so the store holds no text, and each text once."""
+    """Returns a vector for each text, and embeds only those that the store lacks.
+
+    A record is named by its text's hash, so the store holds no text, and each text once.
+    """
     spec = FeatureSpec(
         f"{tower.config.name} text", *tower.identity, f"lower case, {TEXT_LENGTH} tokens",
         grid=0, pooled_vector=True, regions=1, channels=tower.width,

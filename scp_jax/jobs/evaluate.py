@@ -79,7 +79,7 @@ def explain(model: TrainedModel, chosen: Dataset) -> Evaluation:
     done = evaluate(model.predictor, model.params, inputs, chosen.examples)
     stored = inputs.store.read_regions([example.name for example in done.examples])
     pairs = zip(done.predictions, stored, strict=True)
-    placed = [replace(found, boxes=regions.boxes) for found, regions in pairs]
+    placed = [replace(prediction, boxes=regions.boxes) for prediction, regions in pairs]
     return replace(done, predictions=placed)
 
 

@@ -42,7 +42,7 @@ scp-jax caption --model THIS_FOLDER photo.jpg
 
 
 def export(workdir: str, target: Path, stage: str | None = None, half: bool = False) -> str:
-    """Gives the stage whose weights were exported."""
+    """Exports a run's model, and returns the stage whose weights it took."""
     saved = open_model(workdir, stage)
     if saved.run_folder is None:
         raise UserError(f"{workdir} is exported already. Copy that folder, or give a run folder.")

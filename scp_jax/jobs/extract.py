@@ -39,7 +39,7 @@ def feature_spec(config: Config, workdir: Path) -> FeatureSpec:
 def prepare_features(
     dataset: Dataset, config: Config, workdir: Path, shard: Shard | None = None
 ) -> tuple[FeatureStore, Dataset]:
-    """The config's feature store, filled and checked, and the data less its unusable pictures.
+    """Fills and checks the feature store. Returns it, and the data without unusable pictures.
 
     The hosts divide the work. With a `shard`, only that part of the data is done, and given.
     """
@@ -51,7 +51,7 @@ def prepare_features(
         return hosts.together(lambda: FeatureStore.open_or_create(folder, spec()))
 
     def on_all_hosts(work: Callable[[], dict[str, str]]) -> dict[str, str]:
-        """`work` gives the reason for each picture that is unusable."""
+        """Runs `work` on every host, and gathers its reason for each unusable picture."""
         faults = {name: reason for part in hosts.gather(work) for name, reason in part.items()}
         _check_required([faults[name] for name in required if name in faults])
         return faults
@@ -87,7 +87,7 @@ def prepare_features(
 
 
 def _region_files(config: Config, workdir: Path) -> list[Path]:
-    """None if they are gone from this machine, and a store stands in for them."""
+    """Lists the files of region features. Empty if they are gone and the store replaces them."""
     paths = annotation_paths(config.data.regions)
     if not any(map(Path.exists, paths)) and (store_folder(config, workdir) / MANIFEST).exists():
         return []
@@ -95,7 +95,7 @@ def _region_files(config: Config, workdir: Path) -> list[Path]:
 
 
 def _unreadable(pictures: Mapping[str, Picture], store: FeatureStore) -> dict[str, str]:
-    """Decodes those that are still to extract, which takes a small part of that time."""
+    """Finds the broken pictures among those still to extract. Decoding them is quick."""
     pending = [
         name for name, own in pictures.items() if not _is_current(store.entries.get(name), own)
     ]

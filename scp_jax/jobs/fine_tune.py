@@ -43,7 +43,10 @@ def find_start(config: Config, workdir: Path | None = None) -> tuple[Config, Sav
 
 
 def grown(params: Params, shapes: Params) -> Params:
-    """A new word starts as the mean of the known ones, so it takes next to nothing from them."""
+    """Extends trained weights to the new words and concepts.
+
+    A new word starts as the mean of the known ones, so it takes next to nothing from them.
+    """
 
     def grow(known: np.ndarray, shape: jax.ShapeDtypeStruct) -> np.ndarray:
         return np.pad(known, [(0, n) for n in np.subtract(shape.shape, known.shape)], mode="mean")

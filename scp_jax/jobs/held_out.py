@@ -49,7 +49,7 @@ def without_copies(dataset: Dataset, entries: Entries) -> Dataset:
 
 
 def check_annotations(folder: RunFolder, before: TrainingData, dataset: Dataset) -> None:
-    """What a run has trained on must stay in its training split, with the same captions."""
+    """Refuses annotations in which a trained-on picture has another split or other captions."""
     now = {example.name: example for example in dataset.split("train")}
     if gone := [name for name in before.pictures if name not in now]:
         raise folder.other_data(
@@ -65,7 +65,7 @@ def check_annotations(folder: RunFolder, before: TrainingData, dataset: Dataset)
 def check_new_pictures(
     folder: RunFolder, before: TrainingData, after: TrainingData, epochs_remain: bool
 ) -> None:
-    """New, mended and replaced training pictures need an epoch in which they are trained on."""
+    """Refuses new, mended or replaced training pictures if no epoch is left to train on them."""
     new = [name for name, own in after.pictures.items() if before.pictures.get(name) != own]
     if new and before.pictures:
         change = f"{len(new):,} training picture(s) are new or changed ({some_of(new)})"

@@ -108,7 +108,7 @@ def training_captions(dataset: Dataset, config: Config) -> Captions:
 
 
 def _check_copied_detector(run: Run) -> frozenset[str]:
-    """Gives the marks of the pictures that it has trained on."""
+    """Checks a detector from another run, and returns the marks of its training pictures."""
     if (source := run.config.detector.copy_from) and run.model.detector:
         other = (folder := RunFolder(location(source))).read()
         same = (other.language.concepts, other.features) == (run.language.concepts, run.features)

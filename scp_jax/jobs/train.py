@@ -84,7 +84,7 @@ def _prepare(setup: Setup) -> tuple[Setup, Inputs]:
 
 
 def _record(setup: Setup, dataset: Dataset, entries: held_out.Entries) -> TrainingData:
-    """The run's record with `dataset` in it, unless that differs in a way that it cannot take."""
+    """Returns the run's record of its data with `dataset` added, or refuses the change."""
     before, folder = setup.data, setup.folder
     after = before.adding(dataset.split("train"), entries)
     left = {name: _epochs_left(name, setup) for name in CAPTION_STAGES}

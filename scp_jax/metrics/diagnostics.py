@@ -16,8 +16,8 @@ def concept_diagnostics(
     """Compares each picture's distinct concepts with the concepts in any of its captions."""
     corpus = Corpus.from_captions(references)
     ends = corpus.caption_starts[corpus.picture_starts[1:-1]]
-    found = np.split(concepts_at(corpus, concepts), ends)
-    targets = [{concepts[place] for place in own if place >= 0} for own in found]
+    mentioned = np.split(concepts_at(corpus, concepts), ends)
+    targets = [{concepts[place] for place in own if place >= 0} for own in mentioned]
     hits = sum(len(wanted.intersection(got)) for wanted, got in zip(targets, named, strict=True))
     names = sum(map(len, named))
     return {
@@ -28,7 +28,7 @@ def concept_diagnostics(
 
 
 def variety(captions: Sequence[str], training_captions: Container[str]) -> dict[str, float]:
-    """Both are tokenized, with spaces between the tokens."""
+    """Measures how varied and how new the captions are. All text is already tokenized."""
     words = [word for caption in captions for word in caption.split()]
     return {
         "caption_length": len(words) / len(captions),

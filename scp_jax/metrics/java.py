@@ -31,7 +31,7 @@ class ScorerError(UserError):
 
 
 def shipped(relative: str) -> Path:
-    """A file of pycocoevalcap's."""
+    """Returns the path of a file that comes with pycocoevalcap."""
     spec = importlib.util.find_spec("pycocoevalcap")
     for folder in (spec and spec.submodule_search_locations) or ():
         if (Path(folder) / relative).exists():
@@ -42,7 +42,7 @@ def shipped(relative: str) -> Path:
 
 
 def one_line(text: str) -> str:
-    """Any kind of line break would shift every later caption to another picture."""
+    """Removes line breaks, which would shift every later caption to another picture."""
     return " ".join("".join(c if c.isprintable() or c.isspace() else "" for c in text).split())
 
 

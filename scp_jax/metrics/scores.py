@@ -35,7 +35,7 @@ class Scoring:
 
 
 def numbered(candidates: Texts, references: Sequence[Texts]) -> tuple[dict, dict]:
-    """As pycocoevalcap's scorers take them."""
+    """Keys references and candidates by number, as pycocoevalcap's scorers take them."""
     truth = {i: list(texts) for i, texts in enumerate(references)}
     return truth, {i: [text] for i, text in enumerate(candidates)}
 

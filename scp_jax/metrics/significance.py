@@ -49,7 +49,10 @@ def scores_of(means: Float[np.ndarray, "*runs 12"]) -> dict[str, Float[np.ndarra
 def resampled_means(
     statistics: Float[np.ndarray, "runs pictures k"], resamples: int = RESAMPLES
 ) -> Float[np.ndarray, "1+resamples runs k"]:
-    """All runs get the same resamples, so that what a picture does to all of them cancels."""
+    """Returns each run's mean statistics on each bootstrap resample of the pictures.
+
+    All runs get the same resamples, so that what a picture does to all of them cancels.
+    """
     rng, pictures = np.random.default_rng(0), statistics.shape[1]
     drawn = (rng.integers(pictures, size=pictures) for _ in range(resamples))
     sums = (np.bincount(chosen, minlength=pictures) @ statistics for chosen in drawn)
@@ -57,7 +60,7 @@ def resampled_means(
 
 
 def interval(scores: Draws, baseline: Draws | None = None) -> Interval:
-    """On the mean over seeds, less the baseline's.
+    """Returns the 95% interval of the mean over seeds, less the baseline's if there is one.
 
     Resampling a few seeds would understate their spread. It is added to the bootstrap's variance
     instead, with Student's t on Satterthwaite's degrees of freedom.

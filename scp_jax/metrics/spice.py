@@ -19,7 +19,10 @@ _JAVA_VERSION = "SPICE needs Java 8 or 11 first on the PATH."
 def spice(
     candidates: Sequence[str], references: Sequence[Sequence[str]], seconds: float
 ) -> dict[str, float]:
-    """A category's score is the mean over the pictures whose references have that category."""
+    """Returns SPICE, overall and by category.
+
+    A category's score is the mean over the pictures whose references have that category.
+    """
     jar = shipped("spice/spice-1.0.jar")
     corenlp = Path(os.environ.get(CORENLP_VARIABLE) or jar.with_name("lib")).expanduser().absolute()
     if missing := [name for name in CORENLP_JARS if not (corenlp / name).is_file()]:

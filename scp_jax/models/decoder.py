@@ -24,14 +24,16 @@ class Source(NamedTuple):
 
 
 class Context(NamedTuple):
-    """A source, as one layer sees it."""
+    """A source's keys, values and mask for one decoder layer."""
 
     key_values: KeyValues
     mask: Bool[Array, "batch 1 n"] | None
 
 
 class DecoderCache(NamedTuple):
-    """Every beam appends its keys to one buffer per picture, and sees only its ancestors' slots.
+    """The keys and values of the words so far.
+
+    Every beam appends to one buffer per picture, and sees only its ancestors' slots.
 
     Reordering the beams thus moves a small mask, never the keys.
     """
@@ -46,7 +48,7 @@ class DecoderCache(NamedTuple):
 
 
 def block_causal_mask(segments: Int[Array, "batch length"]) -> Bool[Array, "batch length length"]:
-    """A token sees itself and the earlier tokens of its own caption."""
+    """Lets a token see itself and the earlier tokens of its own caption."""
     return jnp.tril(segments[:, :, None] == segments[:, None, :])
 
 

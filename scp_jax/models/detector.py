@@ -45,7 +45,7 @@ class ConceptDetector(nn.Module):
         return noisy_or(logits, pictures.mask)
 
     def detect(self, pictures: Pictures, edits: ConceptEdits | None = None) -> Detected:
-        """Frozen: only its own stage trains the detector."""
+        """Returns the likeliest concepts. No gradient flows: the detector has its own stage."""
         log_absent = jax.lax.stop_gradient(self(pictures))
         if edits is not None:
             added = (edits.add[..., None] == jnp.arange(len(self.words))).any(axis=1)

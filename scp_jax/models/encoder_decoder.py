@@ -18,7 +18,9 @@ class Prefixes(NamedTuple):
 
 
 class EncoderDecoder(CaptionModel):
-    """There is no cache: search runs the decoder on the whole caption for each new word.
+    """A captioner made of any Flax encoder and decoder.
+
+    There is no cache: search runs the decoder on the whole caption for each new word.
 
     `encoder(features, mask, training)` gives [batch, regions, width], once for each picture.
     `decoder(regions, mask, words, training)` gives the logits of the word after each of `words`,

@@ -81,9 +81,6 @@ class PlugIn(nn.Module):
                 weights *= self.association(concepts, weights, kept).mean(axis=2)
             text = weights @ Dense(width, self.dtype, biased=False, name="textual")(concepts)
             # Eq. 4 and 6 leave the term at a tenth of the region's size. The norm undoes that.
-            x += (
-                nn.LayerNorm(scale_init=nn.initializers.zeros, name="gate")(text)
-                if self.adds
-                else text
-            )
+            gate = nn.LayerNorm(1e-5, scale_init=nn.initializers.zeros, name="gate")
+            x += gate(text) if self.adds else text
         return x if self.adds else layer_norm("norm")(x)

@@ -30,7 +30,7 @@ class ConceptGraph(NamedTuple):
 
 
 class Detected(NamedTuple):
-    """The concept detector's view of a picture."""
+    """The concepts that the detector finds in a picture."""
 
     probabilities: Float[Array, "batch concepts"]
     concepts: Int[Array, "batch top"]  # The likeliest first.
@@ -56,7 +56,7 @@ class Scored(NamedTuple):
 
 
 class CaptionModel(nn.Module):
-    """Call these through `model.apply({"params": params}, ..., method=NAME)`."""
+    """A captioner. Call its methods through `model.apply({"params": params}, ..., method=NAME)`."""
 
     @property
     def detector(self) -> nn.Module | None:
@@ -80,7 +80,7 @@ class CaptionModel(nn.Module):
         concepts: Bool[Array, "batch concepts"] | None = None,
         noise: Noise = None,
     ) -> Scored:
-        """Teacher forcing. With the true `concepts`, it also gives the losses that need them."""
+        """Scores captions by teacher forcing. With the true `concepts`, it adds their losses."""
         raise NotImplementedError
 
     def start(self, memory: Memory, beams: int) -> Cache:

@@ -73,7 +73,7 @@ KeyValues = KeyValuesByHead | PlainKeyValues
 
 
 def key_values(keys: Array, values: Array, heads: int, layer: nn.Module) -> KeyValues:
-    """A cache for attention to read. `layer` is the one whose product gave the keys."""
+    """Lays out keys and values as a cache for attention. `layer` made the keys."""
     if is_packed(layer):
         return PlainKeyValues(keys, values)
     return KeyValuesByHead.split(keys, values, heads)

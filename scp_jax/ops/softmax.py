@@ -17,5 +17,5 @@ def masked_softmax(
 
 
 def log_softmax(logits: Float[Array, "*batch n"], layer: nn.Module) -> Float[Array, "*batch n"]:
-    """`layer` is the one whose product gave the logits."""
+    """Log-softmax over the last axis. `layer`, which made the logits, decides the kernel."""
     return calls.log_softmax(logits) if is_packed(layer) else jax.nn.log_softmax(logits)

@@ -30,7 +30,7 @@ class Arrow(NamedTuple):
 
 
 def lay_out(prediction: Prediction) -> tuple[list[Node], list[Arrow]]:
-    """On a circle round the origin. Arrows bend to their left, so that the two of a pair part."""
+    """Places the nodes on a circle. Arrows bend to their left, so that a pair does not overlap."""
     nodes, places = [], {}
     for number, concept in enumerate(prediction.concepts):
         angle = 2 * math.pi * number / len(prediction.concepts)

@@ -51,7 +51,7 @@ def write_captions_page(
 
 
 def write_run_page(target: Path, workdir: Path, stage: str | None = None) -> None:
-    """A run that is still training gets its curves, and a stage that it has scored."""
+    """Writes a run's report. One still training shows its curves and the stages scored so far."""
     config, results = RunFolder(workdir).read().config, Results(workdir)
     scores = {name: own for name in CAPTION_STAGES if (own := results.scores(name))}
     if stage not in (None, *CAPTION_STAGES):
@@ -92,7 +92,7 @@ def write_run_page(target: Path, workdir: Path, stage: str | None = None) -> Non
 def _galleries(
     model: TrainedModel, split: str, captions: Mapping[int | str, str]
 ) -> dict[str, list[Card]]:
-    """The stored captions rank the pictures, so only those that are shown are searched again."""
+    """Picks pictures to show by their stored captions, and captions only those again."""
     dataset = model.own_data()
     examples = [example for example in dataset.split(split) if example.image_id in captions]
     if len(examples) < 2:

@@ -58,14 +58,14 @@ class Devices:
         return self._local[0].platform == "cpu"
 
     def rows(self, pictures: int, parts: int = 1) -> int:
-        """The fewest rows that hold `pictures` and give every device `parts` equal parts."""
+        """Rounds `pictures` up to a batch size that gives each device `parts` equal parts."""
         return _round_up(pictures, len(self) * parts)
 
     def local_rows(self, pictures: int) -> int:
         return _round_up(pictures, len(self._local))
 
     def memory(self) -> int:
-        """The bytes that an accelerator offers. A CPU has none of its own."""
+        """The accelerator's memory in bytes. A CPU reports none."""
         return int((self._local[0].memory_stats() or {}).get("bytes_limit", 0))
 
     def replicate(self, tree: Any) -> Any:

@@ -16,7 +16,7 @@ from scp_jax.runtime.gcs import check_fences, is_remote
 
 @contextlib.contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """A write that fails, as on a full disk, does not itself say which file it was for."""
+    """Turns a failed write, as on a full disk, into an error that names the file."""
     try:
         yield
     except OSError as error:
@@ -86,12 +86,12 @@ def read_json(path: Path, fix: str) -> Any:
 def read_versioned_json(path: Path, version: int, fix: str) -> dict[str, Any]:
     """Reads the file that states a stored format's version, and refuses a later version."""
     value = read_json(path, fix)
-    found = value.get("format_version") if isinstance(value, dict) else None
-    if not isinstance(found, int):
+    stored_version = value.get("format_version") if isinstance(value, dict) else None
+    if not isinstance(stored_version, int):
         raise UserError(f"{path} has no format_version. {fix}")
-    if found > version:
+    if stored_version > version:
         raise UserError(
-            f"{path} has format version {found}, and this scp-jax reads up to {version}. "
+            f"{path} has format version {stored_version}, and this scp-jax reads up to {version}. "
             "Upgrade scp-jax."
         )
     return dict(value)

@@ -12,7 +12,7 @@ FENCES: list[Callable[[], None]] = []
 
 
 def location(text: str) -> Path:
-    """A local path, or one in a bucket. That has those methods of a `Path` that we use."""
+    """Returns a local `Path`, or for gs:// an object with the `Path` methods that we use."""
     if "://" not in text:
         return Path(text).expanduser()
     if not text.startswith("gs://"):
@@ -39,11 +39,11 @@ def read_ranges(ranges: Sequence[tuple[Any, int, int]]) -> list[bytes]:
     """The bytes of each (path, offset, size). A bucket is asked for all of them at once."""
     if ranges and is_remote(ranges[0][0]):
         columns = zip(*((path.path, at, at + size) for path, at, size in ranges), strict=True)
-        found = ranges[0][0].fs.cat_ranges(*map(list, columns))
-        for (path, _, _), result in zip(ranges, found, strict=True):
+        chunks = ranges[0][0].fs.cat_ranges(*map(list, columns))
+        for (path, _, _), result in zip(ranges, chunks, strict=True):
             if isinstance(result, Exception):
                 raise UserError(f"{path} cannot be read ({result!r}). Run the command again.")
-        return list(found)
+        return list(chunks)
     return [_read_range(*place) for place in ranges]
 
 

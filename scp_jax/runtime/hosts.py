@@ -23,7 +23,10 @@ _SHUTDOWN_SECONDS = 60
 
 
 def join(host: Shard | None, coordinator: str | None) -> None:
-    """Without a `host`, JAX asks the cluster: Slurm, Open MPI, or Cloud TPU's metadata server."""
+    """Connects this process to the job's other hosts.
+
+    Without a `host`, JAX asks the cluster: Slurm, Open MPI, or Cloud TPU's metadata server.
+    """
     # JAX's own handler would take SIGTERM from ours.
     jax.config.update("jax_enable_preemption_service", False)
     try:
@@ -53,7 +56,10 @@ def is_first() -> bool:
 
 
 def gather(work: Callable[[], T]) -> list[T]:
-    """Every host's result, which must be JSON. If `work` fails or stops on one, it does on all."""
+    """Runs `work` on every host, and returns all their results.
+
+    Every host's result, which must be JSON. If `work` fails or stops on one, it does on all.
+    """
     if jax.process_count() == 1:
         return [work()]
     try:
@@ -71,7 +77,7 @@ def gather(work: Callable[[], T]) -> list[T]:
 
 
 def together(work: Callable[[], T]) -> T:
-    """This host's result, once all have theirs."""
+    """Runs `work` on every host, and returns this host's result once all have finished."""
     own: list[T] = []
     gather(lambda: own.append(work()))
     return own[0]

@@ -13,7 +13,7 @@ NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.safetensors)(?<!\.pt)(?<!\.bin)")
 
 
 def is_name(text: str) -> bool:
-    """A slip in a path such as runs/NAME is not sent to the Hub."""
+    """Whether `source` is a name on the Hub. A mistyped path such as runs/NAME is not."""
     return bool(NAME.fullmatch(text)) and not Path(text).parent.exists()
 
 
@@ -23,7 +23,7 @@ def download_file(name: str, file: str, revision: str | None) -> Path:
 
 
 def download_files(name: str, files: Sequence[str]) -> Path:
-    """The folder that holds them."""
+    """Downloads files from the Hub, and returns the folder that holds them."""
     with _bars():
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(files)))
 

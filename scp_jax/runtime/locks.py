@@ -33,7 +33,7 @@ def locked(folder: Path, shard: Shard | None, busy: str) -> contextlib.AbstractC
 
 
 def _rivals(own: Path, shard: Shard | None) -> list[Path]:
-    """The other lock files for any of the same work."""
+    """Lists the other lock files that cover any of the same pictures."""
 
     def is_rival(name: str) -> bool:
         if name == own.name or not (match := _NAME.fullmatch(name)):
@@ -46,7 +46,7 @@ def _rivals(own: Path, shard: Shard | None) -> list[Path]:
 
 @contextlib.contextmanager
 def _on_disk(own: Path, shard: Shard | None, busy: str) -> Iterator[None]:
-    """The system lifts a file's lock when its process ends, however it ends."""
+    """Holds a file lock, which the system lifts when its process ends, however it ends."""
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(filelock.FileLock(own, blocking=False))
@@ -59,7 +59,10 @@ def _on_disk(own: Path, shard: Shard | None, busy: str) -> Iterator[None]:
 
 
 class _Lease:
-    """An object whose content keeps changing. Others watch it, so no two clocks are compared."""
+    """A lock in a bucket, which expires unless its holder keeps renewing it.
+
+    An object whose content keeps changing. Others watch it, so no two clocks are compared.
+    """
 
     def __init__(self, path: Path, shard: Shard | None) -> None:
         self._path, self._shard = path, shard
@@ -127,11 +130,11 @@ def _outlast(claims: list[Path], busy: str) -> None:
     """Returns once every claim is gone or has expired. Raises if one is renewed."""
 
     def read() -> dict[Path, bytes]:
-        found = {}
+        contents = {}
         for claim in claims:
             with contextlib.suppress(FileNotFoundError):
-                found[claim] = claim.read_bytes()
-        return found
+                contents[claim] = claim.read_bytes()
+        return contents
 
     now = first = read()
     if first:

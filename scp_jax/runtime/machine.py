@@ -16,7 +16,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def keep_freed_memory() -> None:
-    """Call this before any thread starts.
+    """Makes malloc keep freed memory for reuse. Call this before any thread starts.
 
     On a CPU, XLA allocates a step's scratch memory anew for each step. glibc would return so large
     a block to the kernel each time, and faulting it in again takes a third of the step.
@@ -29,7 +29,7 @@ def keep_freed_memory() -> None:
 
 
 def keep_compiled_programs() -> None:
-    """Call this before JAX is imported. A program is then compiled once on a machine.
+    """Turns on JAX's compilation cache. Call this before JAX is imported.
 
     JAX runs what it finds in this folder, so it is the user's own and never in a run folder.
     """
@@ -37,12 +37,15 @@ def keep_compiled_programs() -> None:
 
 
 def collect_garbage_rarely() -> None:
-    """Importing JAX and tracing make many objects that stay, and each collection visits them."""
+    """Makes Python's garbage collector run less often.
+
+    Importing JAX and tracing make many objects that stay, and each collection visits them.
+    """
     gc.set_threshold(50_000)
 
 
 @functools.cache
 def cpu_features() -> frozenset[str]:
-    """The words in which Linux describes the processor, its instruction sets among them."""
+    """Returns the processor's flags from Linux, which include its instruction sets."""
     description = Path("/proc/cpuinfo")
     return frozenset(description.read_text("latin-1").split() if description.exists() else ())

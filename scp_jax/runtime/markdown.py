@@ -9,7 +9,7 @@ def escaped(text: str) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Its columns are lined up, so that it reads well in a terminal too."""
+    """Returns a Markdown table whose columns line up, so that it reads well in a terminal too."""
     cells = [list(map(escaped, row)) for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])

@@ -22,7 +22,7 @@ class Registry(dict[str, T]):
         self.origins: dict[str, str] = {}  # The file or package that registered each other name.
 
     def register(self, name: str, entry: T, origin: str) -> None:
-        """A user's name may be registered again, since a config file can run many times."""
+        """Adds an entry. A user's name may be registered again, since a config can run twice."""
         if name in self and name not in self.origins:
             raise UserError(f"scp-jax has its own {self.kind} {name!r}. Give yours another name.")
         self[name], self.origins[name] = entry, origin

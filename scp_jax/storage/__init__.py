@@ -1,1 +1,1 @@
-"""Run folders and their checkpoints."""
+"""The stored formats: run folders, their checkpoints, and exported models."""

@@ -37,14 +37,14 @@ class Progress:
 
 
 class Checkpoints:
-    """A sealed folder for each checkpoint, named by its step. One process writes them."""
+    """A stage's checkpoints: a checksummed folder each, named by step. One process writes them."""
 
     def __init__(self, folder: Path) -> None:
         importlib.import_module("orbax.checkpoint")  # Now, and not on the thread that writes.
         self.folder = folder
 
     def saved(self) -> list[Progress]:
-        """The oldest first."""
+        """Lists the saved checkpoints, the oldest first."""
         return sorted(map(self._progress, self.folders()), key=lambda s: (s.step, s.epoch))
 
     def latest(self) -> Progress | None:
@@ -124,7 +124,7 @@ def _best(saved: Iterable[Progress]) -> Progress | None:
 
 
 def _silence_echoes() -> None:
-    """Orbax's threads print tracebacks for a failure that they also raise, even afterwards."""
+    """Hides the tracebacks that Orbax's threads print for a failure that they also raise."""
     for name in ("absl", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     if sys.unraisablehook is sys.__unraisablehook__:

@@ -97,7 +97,7 @@ def read_description(folder: Path, header: Mapping[str, Any], fix: str) -> Run:
 
 
 def write_description(header_file: Path, header: Mapping[str, Any], run: Run) -> None:
-    """The header comes last, and the other files go beside it."""
+    """Writes a model's JSON files. The header comes last, so it shows that the rest are there."""
     language = run.language
     parts = dataclasses.asdict(run.config), language.vocabulary, language.concepts, language.lexicon
     for name, value in zip(PARTS, parts, strict=True):

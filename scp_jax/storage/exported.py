@@ -66,7 +66,7 @@ def write_exported(
     card: str,
     half: bool,
 ) -> None:
-    """`target` appears whole, or not at all."""
+    """Writes an exported model. `target` appears whole, or not at all."""
     target = Path(os.path.abspath(target))
     target.parent.mkdir(parents=True, exist_ok=True)
     leaves = flatten_dict(params, sep="/").items()

@@ -45,7 +45,7 @@ class Results:
         return result if whole and result.source == source else None
 
     def captions(self, stage: str, split: str) -> dict[int | str, str]:
-        """By the pictures' ids."""
+        """Returns the stored captions, keyed by picture id."""
         path = self._captions(stage, split)
         fix = f"Let the run finish its {stage} stage, or choose another --stage or --split."
         try:
@@ -62,7 +62,10 @@ class Results:
         return dict(self._stored(stage).get("scores", {}))
 
     def validation_scores(self, best: Mapping[str, Progress], metric: str) -> dict[str, float]:
-        """Empty unless each stage's `best` checkpoint has been scored, and all in the same way."""
+        """Returns each stage's score on validation.
+
+        Empty unless each stage's `best` checkpoint has been scored, and all in the same way.
+        """
         scores, ways = {}, []
         for stage, progress in best.items():
             stored = self._stored(stage)
@@ -86,7 +89,7 @@ class Results:
         files.write_json(self._folder / "metrics.json", scores)
 
     def _stored(self, stage: str) -> dict[str, Any]:
-        """Empty if it is missing or damaged: training makes it anew."""
+        """Reads a stored result. Empty if it is missing or damaged: training makes it anew."""
         try:
             return dict(files.read_json(self._record(stage), fix=""))
         except (UserError, TypeError, ValueError):

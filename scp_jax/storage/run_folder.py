@@ -41,12 +41,12 @@ class RunFolder:
         return final or {stage: progress.score or 0.0 for stage, progress in best.items()}
 
     def best_stage(self) -> str:
-        """Of equals the later, as of a stage's checkpoints."""
+        """Returns the stage with the best validation score, the later of two that are equal."""
         scores = self.stage_scores()
         return max(reversed(scores), key=scores.__getitem__, default=CAPTION_STAGES[0])
 
     def why_best(self) -> str:
-        """Says which stage is the run's model."""
+        """Returns a sentence that says which stage is the run's model, and why."""
         scores, metric = self.stage_scores(), self.read().config.validation_metric
         weights = f"the weights after {STAGE_TITLES[self.best_stage()]}"
         if len(scores) < 2 or not any(scores.values()):

@@ -36,7 +36,7 @@ class SavedModel:
 
 
 def open_model(name: str, stage: str | None = None) -> SavedModel:
-    """Of a run folder, the best checkpoint of `stage`, by default of the best stage."""
+    """Opens a model. From a run folder it takes the best checkpoint of `stage`, or of the run."""
     if stage not in (None, *CAPTION_STAGES):
         raise UserError(f"There is no stage {stage!r}. Give {' or '.join(CAPTION_STAGES)}.")
     saved = _open(name, _find(name), stage)
@@ -61,7 +61,7 @@ def _open(name: str, folder: Path, stage: str | None) -> SavedModel:
 
 
 def training_data(folder: RunFolder, dataset: Dataset | None = None) -> TrainingData:
-    """The run's record. For version 1, which kept none, it is worked out once and then kept."""
+    """Returns the run's record of its data. Version 1 kept none, so it is worked out and saved."""
     if (folder.path / FILE).exists():
         return TrainingData.read(folder.path)
     config = folder.read().config

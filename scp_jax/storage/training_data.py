@@ -53,7 +53,7 @@ class TrainingData:
 
 
 def worked_out(folder: Path, config: Config, dataset: Dataset | None) -> TrainingData:
-    """For version 1, which kept no record: it trained on what it extracted and did not score.
+    """Rebuilds the record of a version 1 run, which trained on what it extracted and did not score.
 
     `dataset` stands in for the run's annotations if those have moved.
     """

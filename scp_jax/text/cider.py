@@ -14,7 +14,10 @@ def cider_of_counts(
     their_norms: Float[Array, "*#captions orders references"],
     length_gaps: Int[Array, "*captions references"],
 ) -> Float[Array, "*captions references"]:
-    """From 0 to 1. A place stands for the n-gram that starts there; if none does, `idf` is 0."""
+    """CIDEr-D from n-gram counts, between 0 and 1.
+
+    A place stands for the n-gram that starts there; if none does, `idf` is 0.
+    """
     counts = jnp.maximum(counts, 1)
     # Sums run over places, not distinct n-grams, so each place bears its share of the n-gram.
     share = idf**2 / counts

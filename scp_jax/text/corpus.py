@@ -52,5 +52,5 @@ class Corpus:
 
 
 def owners(starts: Int[np.ndarray, " groups+1"]) -> Int[np.ndarray, " members"]:
-    """The group of each member, such as the caption of each token."""
+    """Returns the group of each member, such as the caption of each token."""
     return np.repeat(np.arange(len(starts) - 1), np.diff(starts))

@@ -20,7 +20,10 @@ class Language:
 
 
 def build_language(corpus: Corpus, config: TextConfig, known: Language | None = None) -> Language:
-    """With a `known` language, as in fine-tuning, what is new comes last, so that ids stay."""
+    """Builds the vocabulary, the concept list and the lexicon from the training captions.
+
+    With a `known` language, as in fine-tuning, what is new comes last, so that ids stay.
+    """
     known = known or Language((), (), ())
     vocabulary = build_vocabulary(corpus, config.min_count)
     concepts = build_concepts(vocabulary, config.concepts)

@@ -60,7 +60,10 @@ class ObjectClass(NamedTuple):
 def build_object_classes(
     labels: Iterable[str], vocabulary: Collection[str]
 ) -> tuple[ObjectClass, ...]:
-    """A label may list names between commas. Of a name of several words, the last counts."""
+    """Finds the words of the vocabulary that can name each label.
+
+    A label may list names between commas. Of a name of several words, the last counts.
+    """
     known, classes = set(vocabulary), []
     for label in sorted(set(labels)):
         own = [word for name in label.split(",") for word in tokenize(name)[-1:]]

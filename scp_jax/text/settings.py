@@ -22,7 +22,7 @@ def read_corpus(captions: Captions, config: TextConfig) -> Corpus:
 
 
 def as_begun(config: TextConfig, begun: TextConfig) -> TextConfig:
-    """`config`, with what a run has already settled in place of what it leaves open."""
+    """Fills the text settings that `config` leaves open with those that the run began with."""
     open_keys = (
         key for key in ("max_words", "stops", "divide") if vars(config)[key] in (0, "auto")
     )
@@ -32,7 +32,10 @@ def as_begun(config: TextConfig, begun: TextConfig) -> TextConfig:
 def settle(
     config: TextConfig, captions: Captions, start: TextConfig | None = None
 ) -> tuple[TextConfig, Corpus]:
-    """`config` with nothing left open. A model that fine-tuning starts from loses no ability."""
+    """Fills the text settings that `config` leaves open, from the training captions.
+
+    `config` with nothing left open. A model that fine-tuning starts from loses no ability.
+    """
     if config.divide == "auto":
         texts = [text for own in captions.values() for text in own if unspaced.is_unspaced(text)]
         # A caption of one word has no space, even in data that its authors have divided.

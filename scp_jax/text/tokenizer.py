@@ -55,7 +55,7 @@ _JOINS_LEFT = regex.compile(rf" (?=(?:{_CLITIC}|[)\]}}%]|{_STOP.pattern})(?: |$)
 
 
 def tokenize(text: str, stops: bool = False, divide: bool = True) -> list[str]:
-    """With `stops`, a text of several sentences keeps the mark that ends each."""
+    """Splits text into tokens. With `stops`, several sentences keep the mark that ends each."""
     *leading, last = (unspaced.divided(text) if divide else text).split() or [""]
     tokens = [token for word in leading for token in _split(word, True, stops)]
     tokens += _split(last, False, stops)
@@ -67,13 +67,16 @@ def is_stop(token: str) -> bool:
 
 
 def spaced_tokens(text: str) -> str:
-    """The form that scorers take."""
+    """Tokenizes text and joins the tokens with spaces, as scorers take them."""
     return " ".join(tokenize(text))
 
 
 @functools.lru_cache(maxsize=2**16)
 def _split(word: str, followed: bool, stops: bool) -> tuple[str, ...]:
-    """No token spans a space. Only an initial's period depends on whether more text follows."""
+    """Tokenizes one piece of text between spaces.
+
+    No token spans a space. Only an initial's period depends on whether more text follows.
+    """
     text = unicodedata.normalize("NFC", word).translate(_PLAIN) + " ," * followed
     tokens: list[str] = []
     for match in _TOKEN.findall(text):

@@ -154,7 +154,7 @@ class Trainer:
         return list(fetched)
 
     def _diverged(self, what: str, step: int) -> UserError:
-        """The weights that `step` started from are bad."""
+        """Returns the error for a run whose weights were bad when `step` began."""
         name, kept = self.stage.name, self.recorder.drop_from(step - 1)
         return UserError(
             f"Training stopped at {name} step {min(step, self._step)}, because {what} is not "

@@ -57,7 +57,7 @@ def apply_gradients(
     config: StageConfig,
     frozen: tuple[str, ...],
 ) -> TrainState:
-    """`frozen` is the path to parameters that must not change, if there are any."""
+    """Returns the updated weights and state. `frozen` is the path to parameters that stay."""
     clipped, _ = optax.clip(config.gradient_clip).update(gradients, optax.EmptyState())
     optimizer = OPTIMIZERS[config.optimizer](rate)
     updates, moments = optimizer.update(clipped, state.moments, state.params)
@@ -74,5 +74,5 @@ def apply_gradients(
 
 
 def _decaying(weights: Float[Array, "*shape"], squares: Float[Array, "*shape"]) -> Array:
-    """What weight decay shrinks: no bias or gain, and nothing that has never had a gradient."""
+    """Zeroes what weight decay must not shrink: biases, gains, and what never had a gradient."""
     return jnp.where((weights.ndim > 1) & (squares > 0), weights, 0)

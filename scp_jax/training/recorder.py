@@ -21,7 +21,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def continued_from(self, start: Progress) -> Iterator[None]:
-        """Leaves only once the last checkpoint is written."""
+        """Opens the log and checkpoints for a stage. On exit it waits for the last checkpoint."""
         hosts.on_first(lambda: self._log.continue_from(start.step - len(start.unlogged)))
         self._saved_step, self._saved_at = start.step, time.monotonic()
         with ThreadPoolExecutor(1) as self._writer:
@@ -48,7 +48,7 @@ class Recorder:
         return hosts.gather(is_due)[0]
 
     def save(self, progress: Progress, state: TrainState) -> None:
-        """Training goes on while the checkpoint is written."""
+        """Saves a checkpoint in the background, while training goes on."""
         if progress.score is None and progress.step == self._saved_step:
             return
 

@@ -99,7 +99,7 @@ class ReferenceBatches:
 
 
 def _room_for(needed: int, usual: int) -> int:
-    """Grows in big steps, because each size costs a compilation."""
+    """Rounds a size up in big steps, because each size costs a compilation."""
     while usual < needed:
         usual *= 4
     return usual

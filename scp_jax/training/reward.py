@@ -75,7 +75,10 @@ def ngram_key(*words: UInt32[Array, "*shape"]) -> tuple[Array, Array]:
 def cider_d(
     candidates: Int[Array, "batch captions length"], references: References, table: IdfTable
 ) -> Float[Array, "batch captions"]:
-    """On pycocoevalcap's scale, where 1.0 is a paper's 100. The end token counts as a word."""
+    """Returns each candidate's CIDEr-D.
+
+    On pycocoevalcap's scale, where 1.0 is a paper's 100. The end token counts as a word.
+    """
     high, low, whole = _ngrams(candidates)  # [batch, captions, orders, length]
     their_high, their_low, _ = _ngrams(references.words[:, None])
     idf = jnp.where(whole, _look_up(table, high, low), 0)
@@ -119,5 +122,5 @@ def _look_up(table: IdfTable, high: UInt32[Array, "*n"], low: UInt32[Array, "*n"
         )
 
     place = jax.lax.fori_loop(0, rounds, narrow, jnp.zeros(high.shape, jnp.int32))
-    found = (table.high[place] == high) & (table.low[place] == low)
-    return jnp.where(found, table.idf[place], table.rare)
+    is_listed = (table.high[place] == high) & (table.low[place] == low)
+    return jnp.where(is_listed, table.idf[place], table.rare)

@@ -46,7 +46,7 @@ def policy_log_probabilities(
 
 
 class ScstStage(Stage):
-    """The policy that is differentiated is the one that searched.
+    """Self-critical training. The policy that is differentiated is the one that searched.
 
     Both read one memory, so dropout may shape that. The decoder has none.
     """

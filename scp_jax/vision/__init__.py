@@ -1,1 +1,1 @@
-"""From picture files to stored features."""
+"""The pretrained image and text towers, and the extractors that run them."""

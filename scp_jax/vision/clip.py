@@ -102,8 +102,8 @@ def _vit_of(checkpoint: Checkpoint, assume_openai: bool) -> tuple[ClipTransforme
     }
 
     def named(ending: str) -> list[list[int]]:
-        if found := [shape for key, shape in shapes.items() if key.endswith(ending)]:
-            return found
+        if matches := [shape for key, shape in shapes.items() if key.endswith(ending)]:
+            return matches
         raise checkpoint.misfit(f"{ending} is missing, in transformers' layout and in open_clip's")
 
     positions, hidden = named("position_embedding.weight")[0][0], named("fc1.weight")

@@ -97,7 +97,7 @@ class TextTower:
             return np.asarray(self._compiled(self._weights, tokens))[: len(texts)]
 
     def tokenize(self, texts: Sequence[str]) -> Int[np.ndarray, "texts length"]:
-        """In lower case, as both were trained. A longer text is cut."""
+        """Tokenizes in lower case, as both models were trained. A text that is too long is cut."""
         lower, options = [text.lower() for text in texts], {"max_length": TEXT_LENGTH}
         ids = self._tokenizer(lower, padding="max_length", truncation=True, **options)["input_ids"]
         return np.array(ids, np.int32)

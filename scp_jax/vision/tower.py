@@ -25,7 +25,7 @@ class Preprocessing:
     resampling: Literal["bicubic", "bilinear"] = "bicubic"
 
     def __str__(self) -> str:
-        """This is stored with the features, so its wording is fixed."""
+        """Describes the preprocessing. Feature stores hold this text, so its wording is fixed."""
         scaling = f"mean {self.mean}, deviation {self.deviation}"
         if self.crop:
             return f"RGB, short side {self.resampling} to {self.size}, centre crop, {scaling}"

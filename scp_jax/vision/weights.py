@@ -58,10 +58,10 @@ class Checkpoint:
                     params[name] = jnp.asarray(value.astype(np.float32, copy=False))
         missing = [name for name in wanted if name not in params]
         faults = {"missing": missing, "unused": unused, "of another shape": misshapen}
-        if found := [
+        if matches := [
             f"{len(keys)} {kind} ({some_of(keys)})" for kind, keys in faults.items() if keys
         ]:
-            raise self.misfit(f"its weights are {'; '.join(found)}")
+            raise self.misfit(f"its weights are {'; '.join(matches)}")
         return unflatten_dict(params, sep=".")
 
     def misfit(self, reason: str) -> UserError:
@@ -85,7 +85,7 @@ def one_picture(size: int) -> jax.ShapeDtypeStruct:
 
 
 def find_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
-    """`source` is a safetensors file, a folder with one, or a name on the Hugging Face Hub."""
+    """Finds weights. `source` is a safetensors file, a folder with one, or a name on the Hub."""
     path = Path(source).expanduser()
     if not path.exists() and hub.NAME.fullmatch(source):
         return Checkpoint(_download(source, revision), source)
@@ -99,7 +99,7 @@ def find_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
 
 
 def flax_leaf(key: str, value: np.ndarray) -> tuple[str, np.ndarray]:
-    """PyTorch's name and layout of a parameter as Flax's."""
+    """Converts a parameter's name and layout from PyTorch's to Flax's."""
     module, _, leaf = key.rpartition(".")
     if leaf != "weight":
         return key, value
@@ -152,7 +152,7 @@ def _digest(path: Path, stamp: str) -> str:
 
 
 def split_projections(key: str, value: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    """PyTorch's attention holds its query, key and value weights as one."""
+    """Splits the query, key and value weights, which PyTorch's attention holds as one."""
     module, _, leaf = key.rpartition(".in_proj_")
     if not module:
         yield key, value

@@ -4,16 +4,25 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from scp_jax.models.detector import detector_loss, noisy_or
-from scp_jax.models.enrich import highest
+from scp_jax.models.enrich import Association, Distilling, PlugIn, highest
 from tests.support import decoders
 from tests.support.paper import dense, layer_norm, sigmoid
 from tests.support.tiny import tiny
 
 
-@pytest.mark.parametrize("enrich", ["control", "tdm", "tdm_tam"])
-def test_the_plug_in_is_equations_1_to_7_whatever_the_padding(enrich):
-    t = tiny({"model.name": "up_down", "model.enrich": enrich})
+@pytest.mark.parametrize(
+    ("enrich", "by", "layers"),
+    [
+        ("control", "projection", {"visual", "norm"}),
+        ("tdm", "projection", {"visual", "norm"}),
+        ("tdm_tam", "projection", {"visual", "norm"}),
+        ("tdm_tam", "addition", {"gate"}),
+    ],
+)
+def test_the_plug_in_is_equations_1_to_7_whatever_the_padding(enrich, by, layers):
+    t = tiny({"model.name": "up_down", "model.enrich": enrich, "model.enrich_by": by})
     pictures, p = t.pictures(3), t.params["encoder"]
+    assert p["plug_in"].keys() & {"visual", "norm", "gate"} == layers
     pictures.mask[1, 2:] = False
     memory = jax.jit(t.policy.encode)(pictures)
     assert ("detector" in p) == (enrich != "control")
@@ -27,6 +36,16 @@ def test_the_plug_in_is_equations_1_to_7_whatever_the_padding(enrich):
         regions = layer_norm(p["regions"]["norm"], dense(p["regions"]["dense"], features))
         expected = [decoders.enrich(p["plug_in"], v, concepts, k=5, r=2) for v in regions]
         assert_allclose(memory.states[row, mask], expected, atol=1e-5)
+
+
+def test_a_plug_in_that_adds_starts_as_the_identity_and_can_learn():
+    rng = np.random.default_rng(0)
+    regions, concepts = rng.normal(size=(2, 4, 8)), rng.normal(size=(2, 6, 8))
+    plug_in = PlugIn(Distilling(4), Association(3, 2), adds=True)
+    enriched, variables = plug_in.init_with_output(jax.random.key(0), regions, concepts)
+    assert_array_equal(enriched, regions.astype(np.float32))
+    gradient = jax.grad(lambda v: (plug_in.apply(v, regions, concepts) ** 2).sum())(variables)
+    assert np.all(gradient["params"]["gate"]["scale"] != 0)
 
 
 def test_exactly_as_many_as_asked_are_kept_among_equals():

@@ -24,7 +24,7 @@ def top_softmax(scores, count):
 
 def enrich(p, v, concepts, k, r):
     """Eq. 1-7 for one region, with the matrices that the paper writes."""
-    x = dense(p["visual"], v)
+    x = dense(p["visual"], v) if "visual" in p else v
     if "distilling" in p:
         d = p["distilling"]
         hidden = np.tanh(dense(d["region"], v)[:, None] + dense(d["concept"], concepts).T)
@@ -35,8 +35,9 @@ def enrich(p, v, concepts, k, r):
             scores = a["aspects"] @ np.tanh(distilled @ a["concept"]["kernel"] + a["bias"]).T
             scores[:, alpha == 0] = -np.inf
             text = (np.array([top_softmax(row, r) for row in scores]) @ distilled).mean(axis=0)
-        x = x + text @ p["textual"]["kernel"]
-    return layer_norm(p["norm"], x)
+        text = text @ p["textual"]["kernel"]
+        x = x + (layer_norm(p["gate"], text) if "gate" in p else text)
+    return layer_norm(p["norm"], x) if "norm" in p else x
 
 
 class Lstm:

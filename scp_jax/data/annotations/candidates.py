@@ -14,7 +14,10 @@ log = logging.getLogger(__name__)
 
 
 def read_candidates(path: Path, references: Dataset) -> list[tuple[Example, str]]:
-    """In the references' order. An empty caption stays: leaving it out would raise the score."""
+    """Returns a system's captions, in the references' order.
+
+    An empty caption stays: leaving it out would raise the score.
+    """
     if not path.is_file():
         raise UserError(f"{path} is not a file. Give the captions to score, such as COCO results.")
     examples = references.examples + references.uncaptioned

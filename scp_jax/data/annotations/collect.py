@@ -49,7 +49,7 @@ def collect(rows: Rows, source: PictureSource) -> Dataset:
 
 
 def clean(value: Any) -> str:
-    """Text as it looks: without margins or invisible codes, and with its accents composed."""
+    """Strips outer spaces and invisible characters, and composes accents."""
     text = as_text(value)
     if text.isascii() and text.isprintable():
         return text

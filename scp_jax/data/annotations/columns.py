@@ -33,7 +33,7 @@ HOW_TO_NAME = (
 
 @dataclass(frozen=True)
 class Columns:
-    """The names that the user gives. An empty one stands for the usual names."""
+    """The column names that the user gives. An empty one stands for the usual names."""
 
     image: str = ""
     caption: str = ""
@@ -68,7 +68,7 @@ class Layout:
 
 
 def layout_from_names(header: Sequence[Any], columns: Columns, place: str) -> Layout | None:
-    """None if `header` does not name a picture column and a caption column."""
+    """Finds the columns by name. Returns None without a picture and a caption column."""
     names = [keyword(as_text(cell)) for cell in header]
 
     def first(given: str, usual: Sequence[str]) -> int | None:
@@ -94,7 +94,7 @@ def layout_from_names(header: Sequence[Any], columns: Columns, place: str) -> La
 
 
 def layout_from_values(rows: Sequence[Sequence[Any]]) -> Layout | None:
-    """For a table without a header. None unless one column clearly holds the captions."""
+    """Finds the columns of a table that has no header. Returns None if they are not clear."""
     texts = [[as_text(cell) for cell in row] for row in rows]
     width = min(max(i for i, cell in enumerate(row) if cell) + 1 for row in texts)
     # A row without a caption must not hide the caption's column.

@@ -50,7 +50,7 @@ def _find_start(path: Path, lines: Sequence[str], columns: Columns) -> tuple[str
 
 
 def _split(lines: Sequence[str], separator: str, index: int = 0) -> Iterator[Line]:
-    """The rows that hold anything, from `lines[index]` on."""
+    """Splits the lines from `lines[index]` on into cells, and skips empty rows."""
     while index < len(lines):
         text = lines[index]
         cells, used = _quoted_row(lines, index, separator) or (_plain_row(text, separator), 1)
@@ -124,6 +124,9 @@ def _row(line: Line, layout: Layout, separator: str, place: str) -> Row | Proble
 
 
 def _beside_number(cells: Sequence[str], layout: Layout) -> str:
-    """Kaggle's Flickr30k lacks the separator between one caption and its number."""
+    """Returns the caption from a cell that also holds its number.
+
+    Kaggle's Flickr30k lacks the separator between one caption and its number.
+    """
     numbers = (re.fullmatch(r"\d+\s+(.+)", cells[i]) for i in layout.numbers if i < len(cells))
     return next((match[1] for match in numbers if match), "")

@@ -38,7 +38,10 @@ def split_lists(path: Path) -> dict[str, Path]:
 
 
 def with_listed_splits(rows: Rows, lists: dict[str, Path]) -> Rows:
-    """Pictures that no list names are left out, as the data set's authors intend."""
+    """Gives each picture the split whose list names it.
+
+    Pictures that no list names are left out, as the data set's authors intend.
+    """
     listed: dict[str, tuple[str, str]] = {}
     for split, path in lists.items():
         started = False

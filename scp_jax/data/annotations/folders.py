@@ -12,7 +12,7 @@ _TABLES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson", ".token")
 
 
 def metadata_files(folder: Path) -> list[Path]:
-    """Hugging Face's: each describes the pictures in its own folder."""
+    """Finds Hugging Face's metadata files. Each describes the pictures in its own folder."""
     names = ("metadata.jsonl", "metadata.csv")
     return [path for path in files_below(folder, 2) if path.name.lower() in names]
 
@@ -21,8 +21,8 @@ def well_known_files(folder: Path) -> list[Path]:
     """The files of a published data set, by the names that it gives them."""
     near = list(files_below(folder, 1))
     for pattern in ("|".join(map(re.escape, TOKEN_FILES)), r"dataset_(coco|flickr\d+k)\.json"):
-        if found := [path for path in near if re.fullmatch(pattern, path.name.casefold())]:
-            return _only(folder, found)
+        if candidates := [path for path in near if re.fullmatch(pattern, path.name.casefold())]:
+            return _only(folder, candidates)
     return [path for path in near if re.fullmatch(r"captions_[a-z]+\d+\.json", path.name.lower())]
 
 
@@ -53,19 +53,19 @@ def split_of_folder(relative: Path) -> str:
 
 def sidecars(folder: Path) -> dict[Path, Path | None]:
     """Each picture's text file. Empty if that is not how this folder holds its captions."""
-    found = list(files_below(folder))
-    texts = {str(path.with_suffix("")).casefold(): path for path in found if _is_text(path)}
+    candidates = list(files_below(folder))
+    texts = {str(path.with_suffix("")).casefold(): path for path in candidates if _is_text(path)}
     if not texts:
         return {}
     beside = {
         path: texts.get(str(path.with_suffix("")).casefold()) or texts.get(str(path).casefold())
-        for path in one_form_each(p for p in found if not _is_text(p) and names_a_picture(p))
+        for path in one_form_each(p for p in candidates if not _is_text(p) and names_a_picture(p))
     }
     return beside if any(beside.values()) else {}
 
 
 def read_sidecars(folder: Path, beside: dict[Path, Path | None]) -> Rows:
-    """Each line of a picture's text file is a caption."""
+    """Reads the text file beside each picture. Each line is a caption."""
     for picture, file in beside.items():
         lines = read_annotation_text(file).split("\n") if file else []
         name = picture.relative_to(folder)

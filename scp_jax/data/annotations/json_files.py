@@ -39,7 +39,7 @@ def read_json_text(path: Path, text: str, columns: Columns) -> Rows:
 
 
 def _without_tokens(entry: dict[str, Any]) -> dict[str, Any]:
-    """Karpathy's own tokens are not used, and would take a gigabyte."""
+    """Drops Karpathy's own tokens, which are not used and would take a gigabyte."""
     if "raw" in entry:
         entry.pop("tokens", None)
     return entry
@@ -71,8 +71,8 @@ def _entries(path: Path, kind: str, values: Any) -> Iterable[tuple[str, Any]]:
     return ((f"{path}, {kind} {n}", value) for n, value in enumerate(values or (), start=1))
 
 
-def _malformed(place: str, wanted: str, found: Any) -> Problem:
-    return Problem(f"{place}: expected {wanted}, found {str(found)[:80]}. Mend this.", fatal=True)
+def _malformed(place: str, wanted: str, actual: Any) -> Problem:
+    return Problem(f"{place}: expected {wanted}, found {str(actual)[:80]}. Mend this.", fatal=True)
 
 
 def _records(path: Path, records: Iterable[tuple[str, Any]], columns: Columns) -> Rows:

@@ -24,7 +24,7 @@ _SIDE_FOLDERS = ("annotations", "flickr8k_text")
 
 
 def annotation_paths(text: str) -> list[Path]:
-    """One path, or several with commas between them, or a pattern with `*`."""
+    """Expands one path, several with commas between them, or a pattern with `*`."""
     if os.path.exists(os.path.expanduser(text)):
         return [Path(text).expanduser()]
     parts = (os.path.expanduser(part.strip()) for part in text.split(",") if part.strip())
@@ -34,7 +34,7 @@ def annotation_paths(text: str) -> list[Path]:
 def read_annotations(
     paths: Sequence[Path], images: Path | None = None, columns: Columns | None = None
 ) -> Dataset:
-    """The pictures are looked for in `images`, or else near the annotations."""
+    """Reads a data set. Its pictures are looked for in `images`, or else near the annotations."""
     columns = columns or Columns()
     for path in paths:
         if not path.exists():

@@ -38,7 +38,7 @@ def read_annotation_text(path: Path) -> str:
 
 
 def keyword(text: object) -> str:
-    """A column's or a split's name, less its case, spaces and punctuation."""
+    """Normalises a column's or a split's name: lower case, with no spaces or punctuation."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", str(text)).casefold())
 
 
@@ -61,6 +61,6 @@ def as_text(value: Any) -> str:
 
 
 def as_id(value: Any) -> int | str | None:
-    """An id as the data has it, with 12, 12.0 and "12" made one."""
+    """Normalises an id, so that 12, 12.0 and "12" are equal."""
     text = as_text(value)
     return int(text) if re.fullmatch("0|[1-9][0-9]{0,17}", text) else text or None

@@ -30,7 +30,10 @@ def check_shape(shape: tuple[int, ...]) -> None:
 
 
 def as_regions(features: Any, boxes: Any = None, labels: Any = None, size: Any = None) -> Regions:
-    """`boxes` are left, top, right and bottom, in pixels of a picture of `size`, or as shares."""
+    """Checks a picture's arrays and returns them as `Regions`.
+
+    `boxes` are left, top, right and bottom, in pixels of a picture of `size`, or as shares.
+    """
     check_shape(features.shape)
     with np.errstate(over="ignore"):
         features = np.asarray(features, np.float16).reshape(-1, features.shape[-1])

@@ -46,13 +46,13 @@ def region_spec(channels: int) -> FeatureSpec:
 
 
 def peek_spec(files: Sequence[Path]) -> FeatureSpec:
-    """From the first few pictures, of which a cut-off one may seem to have fewer channels."""
+    """Infers the features' spec from the first few pictures, since one may be cut off."""
     channels, faults = [], []
-    for found in itertools.islice(_pictures(files), 100):
+    for incoming in itertools.islice(_pictures(files), 100):
         try:
-            channels.append(found.load().features.shape[1])
+            channels.append(incoming.load().features.shape[1])
         except ValueError as error:
-            faults.append(f" {found.place}: {error}.")
+            faults.append(f" {incoming.place}: {error}.")
         if len(channels) == 5:
             break
     if not channels:
@@ -77,20 +77,20 @@ def import_regions(
     faults: dict[str, str] = {}
 
     def records() -> Iterator[Record]:
-        for found in _pictures(files):
+        for incoming in _pictures(files):
             stopping.check()
-            if (name := keys.find(found.key, found.place)) is None or name not in wanted:
+            if (name := keys.find(incoming.key, incoming.place)) is None or name not in wanted:
                 continue
             try:
-                regions = _load(found, store.spec)
+                regions = _load(incoming, store.spec)
             except ValueError as error:
-                faults[name] = f"{found.place} ({name}): {error}. Export or copy it again."
+                faults[name] = f"{incoming.place} ({name}): {error}. Export or copy it again."
                 continue
             wanted.remove(name)
             bar.update()
             fingerprint = _fingerprint(regions)
             if name not in store.entries or store.entries[name].fingerprint != fingerprint:
-                yield Record(name, fingerprint, found.stamp, *regions)
+                yield Record(name, fingerprint, incoming.stamp, *regions)
 
     if wanted:
         with store.writing(shard), progress_bar("import", len(own), "picture", len(held)) as bar:
@@ -114,8 +114,8 @@ def _pictures(files: Sequence[Path]) -> Iterator[RegionEntry]:
         yield from (_reader(path) or read_tsv)(path)
 
 
-def _load(found: RegionEntry, spec: FeatureSpec) -> Regions:
-    regions = found.load()
+def _load(incoming: RegionEntry, spec: FeatureSpec) -> Regions:
+    regions = incoming.load()
     if (channels := regions.features.shape[1]) != spec.channels:
         raise ValueError(f"its regions have {channels} values, and the others {spec.channels}")
     return regions

@@ -62,7 +62,7 @@ class Planner:
         self._params, self.parameters = self._run.shapes, self._run.parameters
 
     def steps(self) -> Iterator[tuple[str, StepPlan]]:
-        """A compilation takes minutes and about one core, so they all run at once."""
+        """Compiles all the steps at once, since each takes minutes and about one core."""
         stages = [name for name in CAPTION_STAGES if getattr(self._config, name).epochs]
         with ThreadPoolExecutor() as pool:
             plans = {name: pool.submit(self._training, name) for name in stages}
@@ -134,7 +134,7 @@ def _memory(lowered: Any) -> int | None:
 
 
 def count_operations(program: Any, loop_steps: int) -> int:
-    """`program` is a jaxpr, in which every `while` is taken to run `loop_steps` times."""
+    """Counts the arithmetic in a jaxpr, taking every `while` to run `loop_steps` times."""
     total = 0
     for equation in program.eqns:
         name, settings = equation.primitive.name, equation.params

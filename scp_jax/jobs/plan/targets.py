@@ -38,7 +38,7 @@ def this_machine() -> Target:
 
 
 def tpu(topology: str) -> Target:
-    """Call this before JAX has looked for devices."""
+    """Describes a TPU to compile for. Call this before JAX has looked for devices."""
     match = re.fullmatch(r"(\w+):[1-9]\d?(x[1-9]\d?){1,2}", topology := topology.strip().lower())
     if not match or match[1] not in _CHIP_MEMORY:
         raise UserError(f"--topology cannot be {topology!r}. Give a chip and a shape, {_EXAMPLES}.")

@@ -29,7 +29,7 @@ class Context(NamedTuple):
 
 
 def attention_regulariser(weights: Weights, captions: Captions) -> Float[Array, " batch"]:
-    """For each token: high if a caption favours some attributes, or a word spreads over many."""
+    """Penalises a caption that favours some attributes, and a word that spreads over many."""
     real = captions.targets != PAD
     same_caption = captions.segments[:, :, None] == captions.segments[:, None]
     weights = weights + 1e-12  # A root has no gradient at zero.

@@ -36,7 +36,10 @@ class Sizes:
 
 
 def zipf_prior(vocabulary: int) -> Float[np.ndarray, " vocabulary"]:
-    """Logits by rank. Without them an LSTM first saturates, to learn which words are common."""
+    """Returns logits that fall with a word's rank, to initialise the output bias.
+
+    Logits by rank. Without them an LSTM first saturates, to learn which words are common.
+    """
     ids = np.arange(vocabulary)
     return -np.log(np.where(ids < END, vocabulary, np.maximum(ids - END, 1)), dtype=np.float32)
 
@@ -61,7 +64,7 @@ class Core(nn.Module):
         raise NotImplementedError
 
     def read(self, context: Context, words: Float[Array, "batch n width"]) -> Inputs:
-        """The work on the last words that needs no state."""
+        """Computes the part of a step that needs the last words but no state."""
         raise NotImplementedError
 
     def advance(self, context: Context, state: State, inputs: Inputs) -> tuple[State, Outputs]:
@@ -147,7 +150,7 @@ class Recurrent(CaptionModel):
         return cache._replace(state=jax.tree.map(lambda x: x[rows, parents], cache.state))
 
     def _run(self, context: Context, first: State, inputs: Inputs, captions: Captions) -> Outputs:
-        """Takes a row's captions side by side, which needs the fewest steps and the widest ones."""
+        """Runs the decoder over a row's captions side by side, which takes the fewest steps."""
         if self.is_initializing():  # Parameters cannot be made inside a scan.
             self.core.advance(context, first, jax.tree.map(lambda x: x[:, :1], inputs))
         core, variables = self.core.unbind()

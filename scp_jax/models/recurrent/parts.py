@@ -101,10 +101,13 @@ def mean_region(memory: Memory) -> Float[Array, "batch 1 width"]:
 
 
 def opening(picture: Float[Array, "batch 1 width"]) -> Float[Array, "batch 1 width"]:
-    """A picture that an LSTM sees only once. Left free, it grows until every gate saturates."""
+    """Standardises the picture's vector for an LSTM that sees it only once.
+
+    A picture that an LSTM sees only once. Left free, it grows until every gate saturates.
+    """
     return nn.standardize(picture) * 0.25
 
 
 def remembering_bias(width: int) -> Float[np.ndarray, " 4*width"]:
-    """Starts an LSTM's gates so that the first words do not wash its opening out."""
+    """Initialises an LSTM's gates so that it keeps the picture through the first words."""
     return np.repeat(np.array([-1, 3, 0, 0], np.float32), width)
