@@ -19,9 +19,8 @@ from scp_jax.vision.tower import Preprocessing, Tower, applying, only_size
 from scp_jax.vision.vit import SiglipText, SiglipTransformer, convert_vit, for_inference
 from scp_jax.vision.weights import Checkpoint, find_checkpoint, one_picture
 
-TEXT_LENGTH = (
-    64  # The text towers were trained on this many tokens, and other padding changes them.
-)
+# The text towers were trained on this many tokens, and other padding changes their output.
+TEXT_LENGTH = 64
 
 _WIDTH = 768
 _BASE = _WIDTH, 12, 12, 3072, "gelu_pytorch_tanh"
