@@ -34,7 +34,7 @@ def settle(
 ) -> tuple[TextConfig, Corpus]:
     """Fills the text settings that `config` leaves open, from the training captions.
 
-    `config` with nothing left open. A model that fine-tuning starts from loses no ability.
+    A model that fine-tuning starts from loses no ability.
     """
     if config.divide == "auto":
         texts = [text for own in captions.values() for text in own if unspaced.is_unspaced(text)]

@@ -32,9 +32,10 @@ def test_operations_are_counted_through_loops_and_gradients():
 
 @pytest.mark.cluster
 def test_the_plan_has_the_runs_parameters_and_needs_no_data(cli, finished_run):
-    words = len(RunFolder(finished_run).read().language.vocabulary)
-    concepts = len(RunFolder(finished_run).read().language.concepts)
-    settings = (f"--config.text.concepts={concepts}", "--config.data.annotations=absent")
+    run = RunFolder(finished_run).read()
+    words, settings = len(run.language.vocabulary), ["--config.data.annotations=absent"]
+    settings += [f"--config.text.concepts={len(run.language.concepts)}"]
+    settings += [f"--config.text.max_words={run.config.text.max_words}"]
     (plan,) = cli.ok("plan", *TINY, *settings, "--words", words, "--json").json_lines()
     assert f"{plan['parameters']:,} parameters" in cli.ok(*TINY, "--workdir", finished_run).err
     assert list(plan["steps"]) == ["xe", "scst", "search"]
