@@ -88,7 +88,7 @@ def _banks(
 ) -> list[Float[Array, "batch beams vocabulary"]]:
     """Groups the next words by how many required words the caption would then have.
 
-    The next words, apart by how many required words the caption then has (Hokamp and Liu, 2017).
+    These are the banks of grid beam search (Hokamp and Liu, 2017).
 
     Each bank gets its own beams, so a caption is not dropped for having paid for an unlikely word.
     """

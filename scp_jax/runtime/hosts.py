@@ -58,7 +58,7 @@ def is_first() -> bool:
 def gather(work: Callable[[], T]) -> list[T]:
     """Runs `work` on every host, and returns all their results.
 
-    Every host's result, which must be JSON. If `work` fails or stops on one, it does on all.
+    A result must be JSON. If `work` fails or stops on one, it does on all.
     """
     if jax.process_count() == 1:
         return [work()]

@@ -61,7 +61,7 @@ def _on_disk(own: Path, shard: Shard | None, busy: str) -> Iterator[None]:
 class _Lease:
     """A lock in a bucket, which expires unless its holder keeps renewing it.
 
-    An object whose content keeps changing. Others watch it, so no two clocks are compared.
+    Renewing changes its content. Others watch for that, so no two clocks are compared.
     """
 
     def __init__(self, path: Path, shard: Shard | None) -> None:

@@ -77,7 +77,7 @@ def cider_d(
 ) -> Float[Array, "batch captions"]:
     """Returns each candidate's CIDEr-D.
 
-    On pycocoevalcap's scale, where 1.0 is a paper's 100. The end token counts as a word.
+    It is on pycocoevalcap's scale, where 1.0 is a paper's 100. The end token counts as a word.
     """
     high, low, whole = _ngrams(candidates)  # [batch, captions, orders, length]
     their_high, their_low, _ = _ngrams(references.words[:, None])

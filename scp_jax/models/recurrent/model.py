@@ -38,7 +38,7 @@ class Sizes:
 def zipf_prior(vocabulary: int) -> Float[np.ndarray, " vocabulary"]:
     """Returns logits that fall with a word's rank, to initialise the output bias.
 
-    Logits by rank. Without them an LSTM first saturates, to learn which words are common.
+    Without them an LSTM first saturates, to learn which words are common.
     """
     ids = np.arange(vocabulary)
     return -np.log(np.where(ids < END, vocabulary, np.maximum(ids - END, 1)), dtype=np.float32)

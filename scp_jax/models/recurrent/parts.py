@@ -103,7 +103,7 @@ def mean_region(memory: Memory) -> Float[Array, "batch 1 width"]:
 def opening(picture: Float[Array, "batch 1 width"]) -> Float[Array, "batch 1 width"]:
     """Standardises the picture's vector for an LSTM that sees it only once.
 
-    A picture that an LSTM sees only once. Left free, it grows until every gate saturates.
+    Left free, it grows until every gate saturates.
     """
     return nn.standardize(picture) * 0.25
 
