@@ -22,7 +22,7 @@ from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 from scp_jax.data.images import decode_picture
 from scp_jax.data.pictures import pictures_below
 from scp_jax.runtime import files
-from scp_jax.runtime.machine import cpu_features, keep_freed_memory
+from scp_jax.runtime.machine import cpu_has_bfloat16, keep_freed_memory
 from scp_jax.runtime.prefetching import chunks, prefetch
 from scp_jax.runtime.progress import progress_bar
 
@@ -90,9 +90,7 @@ def main() -> None:
     with progress_bar("detect", len(paths), "picture") as bar:
         for batch in chunks(prefetch(load, paths), 8):
             pixels = torch.from_numpy(np.stack([own for _, own in batch])).permute(0, 3, 1, 2)
-            with torch.autocast(
-                device, torch.bfloat16, device == "cuda" or "avx512_bf16" in cpu_features()
-            ):
+            with torch.autocast(device, torch.bfloat16, device == "cuda" or cpu_has_bfloat16()):
                 found = model(pixels.to(device))
             for (image, _), logits, boxes in zip(
                 batch, found.logits, found.pred_boxes, strict=True

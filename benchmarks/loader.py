@@ -13,8 +13,7 @@ from benchmarks.speed.workload import SPEC, Workload
 from scp_jax.data.inputs import Inputs
 from scp_jax.data.loader import Loader
 from scp_jax.data.packing import CaptionBatches
-from scp_jax.data.store import FeatureStore, Record
-from scp_jax.jobs.extract import SHARD_PICTURES
+from scp_jax.data.store import SHARD_PICTURES, FeatureStore, Record
 from scp_jax.runtime.prefetching import chunks
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.language import build_language

@@ -20,7 +20,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from benchmarks.speed.host_cider import HostCider
 from benchmarks.speed.workload import CHANNELS, REGIONS, STEPS, WORDS, Job, Workload, matrix_side
 from scp_jax.config import ModelConfig
-from scp_jax.runtime.machine import cpu_features
+from scp_jax.runtime.machine import cpu_has_bfloat16
 from scp_jax.text.vocabulary import END, PAD, START
 
 logging.set_verbosity_error()
@@ -29,7 +29,7 @@ logging.disable_progress_bar()
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
 # A CPU without bfloat16 instructions emulates them, many times slower than float32.
-DTYPE = torch.bfloat16 if ON_GPU or "avx512_bf16" in cpu_features() else torch.float32
+DTYPE = torch.bfloat16 if ON_GPU or cpu_has_bfloat16() else torch.float32
 
 autocast = functools.partial(torch.autocast, DEVICE, torch.bfloat16, torch.bfloat16 == DTYPE)
 compiled = functools.partial(torch.compile, disable=not ON_GPU)

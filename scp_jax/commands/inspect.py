@@ -26,12 +26,13 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from scp_jax.data.dataset import SPLITS
+    from scp_jax.data.pictures import picture_faults
 
     dataset = read_dataset(options.annotations, options.images, options)
     problems = [problem.text for problem in dataset.problems]
     problems += _length_problems(dataset)
     if options.images:
-        problems += _picture_problems(dataset)
+        problems += picture_faults(dataset.pictures()).values()
     splits = Counter(example.split for example in dataset.examples)
     summary = {
         "images": len(dataset.examples),
@@ -59,18 +60,6 @@ def _length_problems(dataset: "Dataset") -> list[str]:
     long = ((e.name, c) for e in dataset.split("train") for c in e.captions if len(c) > MAX_WORDS)
     counted = ((name, len(tokenize(caption, stops=True))) for name, caption in long)
     return [too_long(name, words) for name, words in counted if words > MAX_WORDS]
-
-
-def _picture_problems(dataset: "Dataset") -> list[str]:
-    from scp_jax.data.pictures import picture_fault
-    from scp_jax.runtime.progress import progress_bar
-
-    problems: list[str] = []
-    with progress_bar("check", len(dataset.examples), "picture", keep=False) as bar:
-        for picture in dataset.pictures().values():
-            problems += filter(None, [picture_fault(picture)])
-            bar.update()
-    return problems
 
 
 def _show(summary: dict[str, Any], dataset: "Dataset") -> None:

@@ -1,11 +1,11 @@
 """Short hashes by which a picture is recognised again, in any data set, without being revealed."""
 
-import hashlib
 import re
 from collections.abc import Container, Iterable, Mapping
 
 from scp_jax.data.dataset import Example
 from scp_jax.data.store import Entry
+from scp_jax.runtime.files import digest
 
 _LENGTH = 16
 _SUFFIX = re.compile(r"\.[a-z]\w{1,4}$")
@@ -36,9 +36,9 @@ def all_marks(examples: Iterable[Example], entries: Mapping[str, Entry]) -> froz
 def among(
     known: Container[str], examples: Iterable[Example], entries: Mapping[str, Entry]
 ) -> dict[str, Example]:
-    """Returns the names of the `examples` that have one of the `known` marks."""
+    """Returns the `examples` that have one of the `known` marks, by name."""
     return {e.name: e for e in examples if any(mark in known for mark in marks(e, entries))}
 
 
 def _hash(*texts: str) -> str:
-    return hashlib.sha256(ascii(texts).encode()).hexdigest()[:_LENGTH]
+    return digest(texts)[:_LENGTH]

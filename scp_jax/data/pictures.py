@@ -4,14 +4,17 @@ import functools
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from scp_jax.data.images import decode_picture, is_picture
+from scp_jax.runtime import stopping
 from scp_jax.runtime.errors import UserError, some_of
 from scp_jax.runtime.files import check_size
+from scp_jax.runtime.prefetching import THREADS, prefetch
+from scp_jax.runtime.progress import progress_bar
 
 _USUAL = (".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 _OTHERS = (".heic", ".heif", ".hif", ".avif", ".jp2", ".ppm", ".pgm", ".ico", ".qoi")
@@ -92,13 +95,24 @@ class PictureFolder:
         return index
 
 
-def picture_fault(picture: Picture) -> str:
-    """Returns why a picture cannot be decoded, if it cannot."""
-    try:
-        decode_picture(picture.read(), picture)
-    except UserError as error:
-        return str(error)
-    return ""
+def picture_faults(pictures: Mapping[str, Picture]) -> dict[str, str]:
+    """Decodes every picture, and returns the reason for each that cannot be read."""
+
+    def fault(picture: Picture) -> str:
+        try:
+            decode_picture(picture.read(), picture)
+        except UserError as error:
+            return str(error)
+        return ""
+
+    faults, reasons = {}, prefetch(fault, pictures.values(), ahead=THREADS)
+    with progress_bar("check", len(pictures), "picture", keep=False) as bar:
+        for name, reason in zip(pictures, reasons, strict=True):
+            if reason:
+                faults[name] = reason
+            bar.update()
+            stopping.check()
+    return faults
 
 
 def file_stamp(path: Path) -> str:

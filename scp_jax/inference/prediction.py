@@ -143,10 +143,7 @@ class EnsemblePredictor(Predictor):
     def _begin(self, params: Any, pictures: Any, beams: int) -> tuple[Memory, Search]:
         members = zip(self._members, params, pictures, strict=True)
         begun = [member._begin(own, seen, beams) for member, own, seen in members]
-        searches = [search for _, search in begun]
-        return begun[0][0], replace(
-            ensemble(searches), max_length=min(own.max_length for own in searches)
-        )
+        return begun[0][0], ensemble([search for _, search in begun])
 
 
 def _describe(

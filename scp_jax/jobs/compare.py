@@ -75,14 +75,16 @@ def compare(
                 f"{folder} and {folders[0]} have different {split} pictures or references. "
                 "Compare runs on the same data."
             )
-        read.append((folder, run, texts[data], _captions(folder, stage, split, texts[data])))
+        chosen = stage or RunFolder(folder).best_stage()
+        captions = _captions(folder, chosen, split, texts[data])
+        read.append((folder, run, chosen, texts[data], captions))
     # A picture that one run lacks counts for none.
     ids = sorted(set(first.references).intersection(*(own for *_, own in read)), key=str)
     if len(ids) < 2:
         raise UserError(f"The runs have under two {split} pictures, too few for an interval.")
     runs = [
-        _score(folder, run, stage, split, text, {image: captions[image] for image in ids})
-        for folder, run, text, captions in read
+        _score(folder, run, stage, chosen, split, text, {image: captions[image] for image in ids})
+        for folder, run, chosen, text, captions in read
     ]
 
     draws = scores_of(resampled_means(np.stack([run.statistics for run in runs])))
@@ -127,8 +129,8 @@ def _tokenized(dataset: Dataset, split: str) -> _Text:
     )
 
 
-def _captions(folder: Path, stage: str | None, split: str, text: _Text) -> dict[int | str, str]:
-    captions = Results(folder).captions(stage or RunFolder(folder).best_stage(), split)
+def _captions(folder: Path, stage: str, split: str, text: _Text) -> dict[int | str, str]:
+    captions = Results(folder).captions(stage, split)
     if not captions.keys() <= text.references.keys():
         raise UserError(
             f"The {split} pictures of {folder} are no longer those of its annotations. Run its "
@@ -141,11 +143,11 @@ def _score(
     folder: Path,
     run: Run,
     asked: str | None,
+    stage: str,
     split: str,
     text: _Text,
     captions: dict[int | str, str],
 ) -> _Scored:
-    stage = asked or RunFolder(folder).best_stage()
     candidates = [spaced_tokens(caption) for caption in captions.values()]
     # Seeds of one config belong together, whichever stage turned out best for each.
     last = asked or [stage, *RunFolder(folder).stage_scores()][-1]

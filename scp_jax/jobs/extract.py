@@ -11,13 +11,13 @@ import numpy as np
 from scp_jax.config import IMPORTED, Config
 from scp_jax.data.annotations.read import annotation_paths
 from scp_jax.data.dataset import Dataset
-from scp_jax.data.pictures import Picture, picture_fault
+from scp_jax.data.pictures import Picture, picture_faults
 from scp_jax.data.regions.importer import import_regions, peek_spec, region_files
 from scp_jax.data.sources import store_folder
 from scp_jax.data.store import MANIFEST, SHARD_PICTURES, Entry, FeatureSpec, FeatureStore, Record
 from scp_jax.runtime import hosts, stopping
 from scp_jax.runtime.errors import UserError
-from scp_jax.runtime.prefetching import THREADS, chunks, prefetch
+from scp_jax.runtime.prefetching import chunks, prefetch
 from scp_jax.runtime.progress import progress_bar
 from scp_jax.runtime.shards import WHOLE, Shard
 from scp_jax.vision.extractors import Extractor
@@ -96,20 +96,9 @@ def _region_files(config: Config, workdir: Path) -> list[Path]:
 
 def _unreadable(pictures: Mapping[str, Picture], store: FeatureStore) -> dict[str, str]:
     """Finds the broken pictures among those still to extract. Decoding them is quick."""
-    pending = [
-        name for name, own in pictures.items() if not _is_current(store.entries.get(name), own)
-    ]
-
-    def fault(name: str) -> str:
-        return picture_fault(pictures[name])
-
-    faults = {}
-    with progress_bar("check", len(pending), "picture", keep=False) as bar:
-        for name, reason in zip(pending, prefetch(fault, pending, ahead=THREADS), strict=True):
-            faults[name] = reason
-            bar.update()
-            stopping.check()
-    return {name: reason for name, reason in faults.items() if reason}
+    return picture_faults(
+        {n: own for n, own in pictures.items() if not _is_current(store.entries.get(n), own)}
+    )
 
 
 def _check_required(faults: Sequence[str]) -> None:

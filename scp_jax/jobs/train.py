@@ -143,7 +143,7 @@ def _train(stage: Stage, setup: Setup, validation: Validation) -> None:
     loader = Loader(validation.inputs, names, setup.corpus, run.language.concepts)
     training_log = TrainingLog(folder.path, stage.name)
     recorder = Recorder(folder.checkpoints(stage.name), training_log, run.config.checkpoint_minutes)
-    trainer = Trainer(stage, loader, validation, recorder, validation.predictor.devices)
+    trainer = Trainer(stage, loader, validation, recorder)
     trainer.train(stage.part(run.shapes), lambda: stage.part(_params_before(stage.name, setup)))
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from scp_jax.ops.kernels import calls
 from scp_jax.ops.prepared import PREPARED, Matrix, declare
-from scp_jax.runtime.machine import cpu_features
+from scp_jax.runtime.machine import cpu_has_bfloat16
 
 _dot = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
 
@@ -19,7 +19,7 @@ _dot = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
 def compute_dtype(precision: str) -> DTypeLike:
     """The type that the config's `precision` means here: bfloat16 wherever that is faster."""
     if precision == "auto":
-        fast = jax.default_backend() != "cpu" or "avx512_bf16" in cpu_features()
+        fast = jax.default_backend() != "cpu" or cpu_has_bfloat16()
         return jnp.bfloat16 if fast else jnp.float32
     return jnp.dtype(precision)
 

@@ -22,7 +22,7 @@ from scp_jax.report.cards import Card, make_card
 from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage.results import Results
-from scp_jax.storage.run_folder import RunFolder
+from scp_jax.storage.run_folder import RunFolder, check_stage
 from scp_jax.text.tokenizer import spaced_tokens
 
 log = logging.getLogger(__name__)
@@ -54,8 +54,7 @@ def write_run_page(target: Path, workdir: Path, stage: str | None = None) -> Non
     """Writes a run's report. One still training shows its curves and the stages scored so far."""
     config, results = RunFolder(workdir).read().config, Results(workdir)
     scores = {name: own for name in CAPTION_STAGES if (own := results.scores(name))}
-    if stage not in (None, *CAPTION_STAGES):
-        raise UserError(f"There is no stage {stage!r}. Give {' or '.join(CAPTION_STAGES)}.")
+    check_stage(stage)
     best = RunFolder(workdir).best_stage()
     stage = stage or (best if best in scores else next(reversed(scores), best))
     weights = (

@@ -13,7 +13,7 @@ NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.safetensors)(?<!\.pt)(?<!\.bin)")
 
 
 def is_name(text: str) -> bool:
-    """Whether `source` is a name on the Hub. A mistyped path such as runs/NAME is not."""
+    """Whether `text` is a name on the Hub. A mistyped path such as runs/NAME is not."""
     return bool(NAME.fullmatch(text)) and not Path(text).parent.exists()
 
 

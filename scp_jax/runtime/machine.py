@@ -49,3 +49,7 @@ def cpu_features() -> frozenset[str]:
     """Returns the processor's flags from Linux, which include its instruction sets."""
     description = Path("/proc/cpuinfo")
     return frozenset(description.read_text("latin-1").split() if description.exists() else ())
+
+
+def cpu_has_bfloat16() -> bool:
+    return "avx512_bf16" in cpu_features()

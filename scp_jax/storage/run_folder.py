@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 
 from scp_jax.config import CAPTION_STAGES, STAGE_TITLES, Config, changed, flatten
@@ -21,6 +22,15 @@ _MODEL_KEYS = (
     "extractor.pooled",
 )  # fmt: skip
 _RESTORE = "Restore it from a copy, or train again in a new folder."
+
+
+def check_stage(stage: str | None) -> None:
+    if stage not in (None, *CAPTION_STAGES):
+        raise UserError(f"There is no stage {stage!r}. Give {' or '.join(CAPTION_STAGES)}.")
+
+
+def _best(scores: Mapping[str, float]) -> str:
+    return max(reversed([*scores]), key=scores.__getitem__, default=CAPTION_STAGES[0])
 
 
 class RunFolder:
@@ -42,13 +52,12 @@ class RunFolder:
 
     def best_stage(self) -> str:
         """Returns the stage with the best validation score, the later of two that are equal."""
-        scores = self.stage_scores()
-        return max(reversed(scores), key=scores.__getitem__, default=CAPTION_STAGES[0])
+        return _best(self.stage_scores())
 
     def why_best(self) -> str:
         """Returns a sentence that says which stage is the run's model, and why."""
         scores, metric = self.stage_scores(), self.read().config.validation_metric
-        weights = f"the weights after {STAGE_TITLES[self.best_stage()]}"
+        weights = f"the weights after {STAGE_TITLES[_best(scores)]}"
         if len(scores) < 2 or not any(scores.values()):
             return weights
         each = ", ".join(f"{STAGE_TITLES[stage]} {score:.1f}" for stage, score in scores.items())

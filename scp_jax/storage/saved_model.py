@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from scp_jax.config import BUNDLED, CAPTION_STAGES
+from scp_jax.config import BUNDLED
 from scp_jax.data.dataset import Dataset
 from scp_jax.models.build import Params
 from scp_jax.runtime import hub
@@ -14,7 +14,7 @@ from scp_jax.runtime.errors import UserError, first_line
 from scp_jax.runtime.gcs import location
 from scp_jax.storage import exported
 from scp_jax.storage.description import Run
-from scp_jax.storage.run_folder import RunFolder
+from scp_jax.storage.run_folder import RunFolder, check_stage
 from scp_jax.storage.training_data import FILE, TrainingData, worked_out
 
 log = logging.getLogger(__name__)
@@ -37,8 +37,7 @@ class SavedModel:
 
 def open_model(name: str, stage: str | None = None) -> SavedModel:
     """Opens a model. From a run folder it takes the best checkpoint of `stage`, or of the run."""
-    if stage not in (None, *CAPTION_STAGES):
-        raise UserError(f"There is no stage {stage!r}. Give {' or '.join(CAPTION_STAGES)}.")
+    check_stage(stage)
     saved = _open(name, _find(name), stage)
     saved.run.check_installed(name)
     return saved

@@ -14,7 +14,6 @@ import numpy as np
 from scp_jax.data.loader import Loader
 from scp_jax.models.build import Params
 from scp_jax.runtime import hosts, stopping
-from scp_jax.runtime.devices import Devices
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.progress import progress_bar
 from scp_jax.storage.checkpoints import Progress
@@ -36,10 +35,10 @@ class Trainer:
     loader: Loader
     validation: Validation
     recorder: Recorder
-    devices: Devices
 
     def __post_init__(self) -> None:
         stage, self._config = self.stage, self.stage.run.config
+        self.devices = self.validation.predictor.devices
         self._features = hosts.together(
             lambda: copy_to_devices(self.loader, self.devices, self._config.data.on_device)
         )

@@ -18,7 +18,7 @@ from scp_jax.runtime.errors import UserError, choose
 from scp_jax.runtime.registry import Registry
 from scp_jax.vision.clip import RESNET_CHANNELS, clip_resnet101_tower, clip_vit_tower
 from scp_jax.vision.siglip import siglip_tower
-from scp_jax.vision.tower import Preprocessing, Tower, only_size
+from scp_jax.vision.tower import Preprocessing, Tower, matmul_precision, only_size
 from scp_jax.vision.vit import patches
 
 _PIXEL_PATCH = 16
@@ -110,8 +110,7 @@ class Extractor:
 
     def features(self, weights: Any, pictures: Array) -> Float[Array, "batch regions channels"]:
         mean, deviation = np.array([self.preprocessing.mean, self.preprocessing.deviation], "f4")
-        # Unless told otherwise, an accelerator rounds the inputs of float32 products too.
-        with jax.default_matmul_precision("highest" if self._dtype == jnp.float32 else "default"):
+        with matmul_precision(self._dtype):
             states, pooled = self._tower.apply(weights, (pictures / 255 - mean) / deviation)
         features = pool_grid(states, self.spec.grid)
         return jnp.hstack([features, pooled[:, None]]) if self.spec.pooled_vector else features

@@ -1,7 +1,7 @@
 """SigLIP and SigLIP 2, both base at 224 pixels: their image towers and their text towers."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from scp_jax.config import ExtractorConfig
 from scp_jax.ops import compute_dtype
 from scp_jax.runtime import hub
 from scp_jax.runtime.errors import UserError, first_line
-from scp_jax.vision.tower import Preprocessing, Tower, applying, only_size
+from scp_jax.vision.tower import Preprocessing, Tower, applying, matmul_precision, only_size
 from scp_jax.vision.vit import SiglipText, SiglipTransformer, convert_vit, for_inference
 from scp_jax.vision.weights import Checkpoint, find_checkpoint, one_picture
 
@@ -35,17 +35,16 @@ class Release:
     vocabulary: int
     tokenizer: str  # The file that defines it.
 
-    def checkpoint(self, config: ExtractorConfig) -> Checkpoint:
-        own = self._own(config)
-        return own or find_checkpoint(self.repository, self.revision)
+    def find(self, weights: str) -> tuple[tuple[str, str], Callable[[], Checkpoint]]:
+        """Returns the weights' name and revision, and a function that gives their checkpoint.
 
-    def identity(self, config: ExtractorConfig) -> tuple[str, str]:
-        """The weights' name and revision. Our own are known without a download."""
-        own = self._own(config)
-        return (own.label, own.digest()) if own else (self.repository, self.revision)
-
-    def _own(self, config: ExtractorConfig) -> Checkpoint | None:
-        return None if config.weights in ("", self.repository) else find_checkpoint(config.weights)
+        The published ones are known without a download.
+        """
+        if weights in ("", self.repository):
+            identity = self.repository, self.revision
+            return identity, lambda: find_checkpoint(*identity)
+        own = find_checkpoint(weights)
+        return (own.label, own.digest()), lambda: own
 
 
 RELEASES = {
@@ -62,15 +61,14 @@ RELEASES = {
 
 def siglip_tower(config: ExtractorConfig) -> Tower:
     release, size, network = RELEASES[config.name], only_size(config, 224), _IMAGE_NETWORK
+    identity, checkpoint = release.find(config.weights)
 
     def load(dtype: DTypeLike) -> Any:
         like, ignored = one_picture(size), r"^(text_model\.|logit_)|position_ids$"
-        return for_inference(
-            release.checkpoint(config).load(network, like, ignored, convert_vit), dtype
-        )
+        return for_inference(checkpoint().load(network, like, ignored, convert_vit), dtype)
 
     preprocessing, side = Preprocessing(size, resampling=release.resampling), size // network.patch
-    return Tower(preprocessing, side, _WIDTH, applying(network), load, *release.identity(config))
+    return Tower(preprocessing, side, _WIDTH, applying(network), load, *identity)
 
 
 class TextTower:
@@ -85,14 +83,15 @@ class TextTower:
                 f"{' or '.join(RELEASES)}."
             )
         self.config, self._release = config, RELEASES[config.name]
-        self.identity, self.dtype = self._release.identity(config), compute_dtype(precision)
+        self.identity, self._checkpoint = self._release.find(config.weights)
+        self.dtype = compute_dtype(precision)
         self._network = SiglipText(*_BASE, self._release.vocabulary)
         self._compiled = jax.jit(applying(self._network))
 
     def __call__(self, texts: Sequence[str], pad_to: int) -> Float[np.ndarray, "texts width"]:
         """Embeds one batch. Batches that are padded to one size share one compilation."""
         tokens = np.pad(self.tokenize(texts), [(0, pad_to - len(texts)), (0, 0)])
-        with jax.default_matmul_precision("highest" if self.dtype == jnp.float32 else "default"):
+        with matmul_precision(self.dtype):
             return np.asarray(self._compiled(self._weights, tokens))[: len(texts)]
 
     def tokenize(self, texts: Sequence[str]) -> Int[np.ndarray, "texts length"]:
@@ -105,7 +104,7 @@ class TextTower:
     def _weights(self) -> Any:
         like = jax.ShapeDtypeStruct((1, TEXT_LENGTH), jnp.int32)
         ignored = r"^(vision_model\.|logit_)|position_ids$"
-        checkpoint = self._release.checkpoint(self.config)
+        checkpoint = self._checkpoint()
         return for_inference(checkpoint.load(self._network, like, ignored, convert_vit), self.dtype)
 
     @functools.cached_property

@@ -1,9 +1,11 @@
 """What an extractor needs of an image network: its preprocessing, its function and its weights."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import jax
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, UInt8
@@ -78,3 +80,8 @@ def only_size(config: ExtractorConfig, size: int) -> int:
             f"{size}. Set it to 0."
         )
     return size
+
+
+def matmul_precision(dtype: DTypeLike) -> AbstractContextManager[Any]:
+    """Keeps float32 products exact: by default an accelerator rounds their inputs too."""
+    return jax.default_matmul_precision("highest" if dtype == np.float32 else "default")

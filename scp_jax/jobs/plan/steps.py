@@ -134,7 +134,10 @@ def _memory(lowered: Any) -> int | None:
 
 
 def count_operations(program: Any, loop_steps: int) -> int:
-    """Counts the arithmetic in a jaxpr, taking every `while` to run `loop_steps` times."""
+    """Counts the operations in a jaxpr's matrix products, with `loop_steps` rounds of a `while`.
+
+    XLA's own count takes a loop once.
+    """
     total = 0
     for equation in program.eqns:
         name, settings = equation.primitive.name, equation.params
