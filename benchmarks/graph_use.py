@@ -46,7 +46,7 @@ def main() -> None:
     store, chosen = prepare_features(dataset.with_examples(dataset.split("val")), config, folder)
     corpus = read_corpus({e.name: e.captions for e in chosen.examples}, config.text)
     names = [example.name for example in chosen.examples]
-    loader = Loader(Inputs(store), names, corpus, language.concepts)
+    loader = Loader(Inputs(store, index=saved.index()), names, corpus, language.concepts)
     text = CaptionBatches(corpus, language.vocabulary, config.text.max_words, 1)
     model = saved.run.model
 

@@ -34,7 +34,7 @@ def make_timer(work: Workload, enrich: str) -> Callable[[], float]:
     )
     update = devices.compile_update(make_step(stage.objective, stage.config))
     state, rng = (
-        initial_state(initial_params(stage.run.model, spec, 0), stage.config),
+        initial_state(initial_params(stage.run.model, spec, stage.run.language, 0), stage.config),
         np.random.default_rng(0),
     )
     features, texts = (

@@ -46,7 +46,7 @@ def main() -> None:
     def captions(in_bfloat16: set[str]) -> list[str]:
         def inputs(chosen: Sequence[str], rows: int) -> Pictures:
             own = [(n, stores[n in in_bfloat16].read_regions([n])[0]) for n in chosen]
-            return stack_pictures(own, rows, model.run.features)
+            return stack_pictures(own, rows, model.run.features, index=model.index)
 
         done = evaluate(model.predictor, model.params, inputs, examples)
         return [spaced_tokens(prediction.caption) for prediction in done.predictions]

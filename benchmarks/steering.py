@@ -40,7 +40,8 @@ def main() -> None:
     references = [example.captions for example in chosen.examples]
     predictor = SteeredPredictor(saved.run, Devices(jax.devices()[:1]))
     params = predictor.prepare(saved.params())
-    pictures = Inputs(store)([example.name for example in chosen.examples], len(references))
+    names = [example.name for example in chosen.examples]
+    pictures = Inputs(store, index=saved.index())(names, len(names))
 
     def caption(title: str, wanted: list[list[str]], unwanted: list[list[str]]) -> list[str]:
         asked = list(zip(wanted, unwanted, strict=True))

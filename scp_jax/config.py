@@ -83,6 +83,8 @@ class ModelConfig:
     queries: int = _number(17, least=1)
     graph: str = "pmi"
     naming: Literal["best", "distinct"] = "best"
+    nodes: Literal["states", "words"] = "states"
+    neighbours: int = _number(0, least=0, below=1025)
     detected_concepts: int = _number(20, least=1, below=129)
     distilled_concepts: int = _number(10, least=1, below=129)
     aspects: int = _number(10, least=1, below=129)
@@ -92,6 +94,7 @@ class ModelConfig:
     dropout: float = _number(0.1, least=0, below=1)
     feature_dropout: float = _number(0.5, least=0, below=1)
     region_dropout: float = _number(0.0, least=0, below=1)
+    concept_dropout: float = _number(0.2, least=0, below=1)
     tied_embeddings: bool = False
 
 

@@ -34,7 +34,9 @@ ON_GPU = jax.default_backend() != "cpu"
 def xe(work: Workload) -> Job:
     stage = XeStage(Run(work.config, work.language, SPEC), work.corpus)
     texts = [captions for _, captions in work.xe_batches()]
-    return _training(work, stage, initial_params(stage.run.model, SPEC, 0), texts)
+    return _training(
+        work, stage, initial_params(stage.run.model, SPEC, stage.run.language, 0), texts
+    )
 
 
 def scst(work: Workload) -> Job:
@@ -86,7 +88,7 @@ def _endless(work: Workload) -> tuple[Run, Params]:
     """A model that ends no caption until it must, so that every search runs all its steps."""
     config = resolve(flatten(work.config) | {"text.max_words": STEPS - 1})
     run = Run(config, work.language, SPEC)
-    params = initial_params(run.model, SPEC, 0)
+    params = initial_params(run.model, SPEC, run.language, 0)
     output = params["decoder"]["logits"]
     output["bias"] = output["bias"].at[END].set(-1e3)
     return run, params

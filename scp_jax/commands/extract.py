@@ -9,7 +9,7 @@ from scp_jax.commands.options import (
     read_config,
     read_workdir,
 )
-from scp_jax.runtime import stopping
+from scp_jax.runtime import hosts, stopping
 from scp_jax.runtime.shards import Shard
 
 
@@ -25,15 +25,19 @@ def run(options: argparse.Namespace) -> int:
     from scp_jax.data.sources import load_dataset, with_absolute_paths
     from scp_jax.jobs.extract import prepare_features
     from scp_jax.jobs.fine_tune import find_start
+    from scp_jax.jobs.index import check_retrieval, embed_captions, indexed_pictures
     from scp_jax.storage.run_folder import RunFolder
     from scp_jax.storage.saved_model import training_data
 
     config, _ = find_start(with_absolute_paths(config), workdir)
-    dataset = load_dataset(config.data, workdir)
+    check_retrieval(config)
+    whole = load_dataset(config.data, workdir)
     if (folder := RunFolder(workdir)).begun_stages():
-        training_data(folder, dataset)  # An old run's is worked out from its store as it is now.
+        training_data(folder, whole)  # An old run's is worked out from its store as it is now.
     with stopping.on_request():
-        store, dataset = prepare_features(dataset, config, workdir, shard)
+        store, dataset = prepare_features(whole, config, workdir, shard)
+        if config.model.neighbours:
+            embed_captions(indexed_pictures(whole), config, store, shard or hosts.shard())
     which = f" of shard {options.shard}" if shard else ""
     print(f"{store.folder} holds the features of {len(dataset.examples):,} pictures{which}.")
     kinds = Counter(store.entries[example.name].precision for example in dataset.examples)

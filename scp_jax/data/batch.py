@@ -20,6 +20,8 @@ class Pictures(NamedTuple):
     features: Float[Array, "batch regions channels"]
     mask: Bool[Array, "batch regions"]
     objects: Objects | None = None
+    # The share of the nearest training captions that has each concept.
+    retrieved: Float[Array, "batch concepts"] | None = None
 
 
 class Captions(NamedTuple):

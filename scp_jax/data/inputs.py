@@ -6,18 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from scp_jax.data.batch import Pictures
+from scp_jax.data.caption_index import CaptionIndex
 from scp_jax.data.objects import ObjectSource, blank_objects
 from scp_jax.data.store import FeatureSpec, FeatureStore, Regions
 
 USUAL_REGIONS = 100  # Stands in where their number varies and no picture is at hand.
 
 
-def blank_pictures(rows: int, spec: FeatureSpec, objects: int = 0) -> Pictures:
+def blank_pictures(rows: int, spec: FeatureSpec, objects: int = 0, concepts: int = 0) -> Pictures:
     regions = spec.regions or USUAL_REGIONS
     return Pictures(
         np.zeros((rows, regions, spec.channels), np.float16),
         np.ones((rows, regions), bool),
         blank_objects(rows, objects, regions - spec.pooled_vector) if objects else None,
+        np.zeros((rows, concepts), np.float16) if concepts else None,
     )
 
 
@@ -26,6 +28,7 @@ def stack_pictures(
     rows: int,
     spec: FeatureSpec,
     objects: ObjectSource | None = None,
+    index: CaptionIndex | None = None,
 ) -> Pictures:
     """Stacks named pictures, and fills the batch up to `rows` with blank ones."""
     batch = blank_pictures(rows, spec, objects.most if objects else 0)
@@ -35,7 +38,7 @@ def stack_pictures(
         if objects and batch.objects:
             for stacked, own in zip(batch.objects, objects.find(name, regions), strict=True):
                 stacked[row, *map(slice, own.shape)] = own
-    return batch
+    return batch._replace(retrieved=index.retrieve(batch.features[:, -1])) if index else batch
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ class Inputs:
 
     store: FeatureStore
     objects: ObjectSource | None = None
+    index: CaptionIndex | None = None
 
     def __call__(self, names: Sequence[str], rows: int) -> Pictures:
         pictures = list(zip(names, self.store.read_regions(names), strict=True))
-        return stack_pictures(pictures, rows, self.store.padded_spec, self.objects)
+        return stack_pictures(pictures, rows, self.store.padded_spec, self.objects, self.index)

@@ -59,7 +59,7 @@ class PictureCaptioner:
         def search(good: Sequence[tuple[str, np.ndarray]]) -> list[Prediction]:
             features = self._extractor([pixels for _, pixels in good], batch_size)
             named = [(name, Regions(own)) for (name, _), own in zip(good, features, strict=True)]
-            batch = stack_pictures(named, rows, run.features, objects)
+            batch = stack_pictures(named, rows, run.features, objects, self.model.index)
             if steering is None:
                 return predictor(self._params, batch, len(good))
             each = jax.tree.map(lambda own: own[None].repeat(rows, axis=0), steering)

@@ -33,6 +33,7 @@ class TrainedModel:
         self.name, self.stage, self.run_folder = name, saved.stage, saved.run_folder
         self.trained_on = saved.trained_on
         self.params = dataclasses.replace(saved, run=self.run).params()
+        self.index = saved.index()
         self.predictor = Predictor(self.run, Devices(), attention=attention)
 
     def own_data(self) -> Dataset:

@@ -1,7 +1,7 @@
 """Embeds texts with a text tower, once: the vectors are kept in a feature store of their own."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -11,34 +11,38 @@ from scp_jax.data.store import SHARD_PICTURES, FeatureSpec, FeatureStore, Record
 from scp_jax.runtime import stopping
 from scp_jax.runtime.prefetching import chunks
 from scp_jax.runtime.progress import progress_bar
-from scp_jax.runtime.shards import WHOLE
+from scp_jax.runtime.shards import WHOLE, Shard
 from scp_jax.vision.siglip import TEXT_LENGTH, TextTower
 
 _BATCH_SIZE = 32
 
 
-def embed_texts(
-    texts: Sequence[str], tower: TextTower, folder: Path
-) -> Float16[np.ndarray, "texts width"]:
-    """Returns a vector for each text, and embeds only those that the store lacks.
-
-    A record is named by its text's hash, so the store holds no text, and each text once.
-    """
+def embed_texts(texts: Iterable[str], tower: TextTower, folder: Path, shard: Shard = WHOLE) -> None:
+    """Embeds the texts of `shard` that the store in `folder` lacks."""
     spec = FeatureSpec(
         f"{tower.config.name} text", *tower.identity, f"lower case, {TEXT_LENGTH} tokens",
         grid=0, pooled_vector=True, regions=1, channels=tower.width,
     )  # fmt: skip
     store, precision = FeatureStore.open_or_create(folder, spec), np.dtype(tower.dtype).name
-    names = [hashlib.sha256(text.encode()).hexdigest() for text in texts]
-    by_name = dict(zip(names, texts, strict=True))
+    by_name = {name: text for text in texts if shard.has(name := _name(text))}
     if pending := [name for name in by_name if name not in store.entries]:
         done = len(by_name) - len(pending)
-        with store.writing(WHOLE), progress_bar("embed", len(by_name), "caption", done) as bar:
-            for shard in chunks(pending, SHARD_PICTURES):
-                batches = chunks((by_name[name] for name in shard), _BATCH_SIZE)
+        with store.writing(shard), progress_bar("embed", len(by_name), "caption", done) as bar:
+            for names in chunks(pending, SHARD_PICTURES):
+                batches = chunks((by_name[name] for name in names), _BATCH_SIZE)
                 vectors = np.vstack([tower(batch, _BATCH_SIZE) for batch in batches])
-                pairs = zip(shard, vectors[:, None], strict=True)
+                pairs = zip(names, vectors[:, None], strict=True)
                 store.add_shard([Record(n, n, "", own, precision=precision) for n, own in pairs])
-                bar.update(len(shard))
+                bar.update(len(names))
                 stopping.check()
-    return np.array([regions.features[0] for regions in store.read_regions(names)])
+
+
+def read_embeddings(
+    texts: Iterable[str], store: FeatureStore
+) -> Float16[np.ndarray, "texts width"]:
+    return np.array([own.features[0] for own in store.read_regions([*map(_name, texts)])])
+
+
+def _name(text: str) -> str:
+    """A record is named by its text's hash, so the store holds no text, and each text once."""
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -58,7 +58,9 @@ def export(workdir: str, target: Path, stage: str | None = None, half: bool = Fa
     listed = "\n".join(f"- **{title}:** {markdown.escaped(text)}." for title, text in facts.items())
     card = _CARD.format(facts=listed, scores=_scores(scores, half))
     notes = {"stage": saved.stage, "scores": scores}
-    write_exported(target, run, saved.params(), saved.trained_on(), notes, card, half)
+    write_exported(
+        target, run, saved.params(), saved.index(), saved.trained_on(), notes, card, half
+    )
     if Path(weights := run.config.extractor.weights).is_absolute():
         log.warning("The model needs %s. Elsewhere, set that path in its config.json.", weights)
     return saved.stage
@@ -66,10 +68,13 @@ def export(workdir: str, target: Path, stage: str | None = None, half: bool = Fa
 
 def _model(run: Run, half: bool) -> str:
     model, language = run.config.model, run.language
+    retrieval = ""
+    if model.neighbours:
+        retrieval = ". Its index has the vectors and concepts of training captions, but no text"
     plug_in = "" if model.enrich == "none" else f" with {model.enrich}"
     return (
         f"{model.name}{plug_in}, {run.parameters:,} parameters in float{16 if half else 32}, "
-        f"{len(language.vocabulary):,} words, {len(language.concepts):,} concepts"
+        f"{len(language.vocabulary):,} words, {len(language.concepts):,} concepts{retrieval}"
     )
 
 

@@ -31,7 +31,7 @@ def find_start(config: Config, workdir: Path | None = None) -> tuple[Config, Sav
     if config.data.regions and start.config.extractor.name != IMPORTED:
         raise UserError(f"{own.start_from} reads pictures, not regions. Leave data.regions out.")
     log.info("Starting from %s, with its sizes and its extractor.", own.start_from)
-    own_keys = "start_from", "dropout", "feature_dropout", "region_dropout"
+    own_keys = "start_from", "dropout", "feature_dropout", "region_dropout", "concept_dropout"
     kept = {key: getattr(own, key) for key in own_keys}
     return dataclasses.replace(
         config,
@@ -49,6 +49,7 @@ def grown(params: Params, shapes: Params) -> Params:
     """
 
     def grow(known: np.ndarray, shape: jax.ShapeDtypeStruct) -> np.ndarray:
-        return np.pad(known, [(0, n) for n in np.subtract(shape.shape, known.shape)], mode="mean")
+        more = np.subtract(shape.shape, known.shape)
+        return np.pad(known, [(0, n) for n in more], mode="mean") if more.any() else known
 
     return dict(jax.tree.map(grow, params, shapes))

@@ -5,17 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from scp_jax.config import CAPTION_STAGES, IMPORTED, STAGE_TITLES, Config, flatten
+from scp_jax.data.caption_index import CaptionIndex
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.objects import DetectedObjects, ObjectSource
 from scp_jax.data.sources import load_dataset
 from scp_jax.jobs import fine_tune, held_out
 from scp_jax.jobs.extract import feature_spec
+from scp_jax.jobs.index import check_retrieval
 from scp_jax.metrics.scores import VALIDATION_METRICS
 from scp_jax.models.build import build_model
 from scp_jax.runtime.errors import UserError, choose
 from scp_jax.runtime.gcs import location
 from scp_jax.runtime.registry import Registry
 from scp_jax.storage.description import MODEL_PARTS, Run
+from scp_jax.storage.index_file import read_index
 from scp_jax.storage.run_folder import RunFolder
 from scp_jax.storage.saved_model import training_data
 from scp_jax.storage.training_data import TrainingData
@@ -36,6 +39,7 @@ class Setup:
     corpus: Corpus
     objects: ObjectSource | None
     data: TrainingData  # What the run, and any model that it starts from, has trained on so far.
+    index: CaptionIndex | None  # The run's own once it has begun, and until then its start's.
 
 
 def set_up(config: Config, workdir: Path) -> Setup:
@@ -81,11 +85,12 @@ def set_up(config: Config, workdir: Path) -> Setup:
     if not (begun or config.data.skip_unusable):
         held_out.refuse_trained_on(dataset, data.trained_on, {})
     objects = detected.source(config, run.language, spec) if detected else None
-    return Setup(run, folder, dataset, corpus, objects, data)
+    index = read_index(workdir, run) if begun else start.index() if start else None
+    return Setup(run, folder, dataset, corpus, objects, data, index)
 
 
 def check_names(config: Config) -> None:
-    """Refuses a name that is neither ours nor registered."""
+    """Refuses a name that is neither ours nor registered, or an extractor that cannot retrieve."""
     settings = flatten(config)
     registries: dict[str, Registry[Any]] = {
         **MODEL_PARTS,
@@ -96,6 +101,7 @@ def check_names(config: Config) -> None:
     for key, registry in registries.items():
         if (key, settings[key]) != ("extractor.name", IMPORTED):
             choose(registry, settings[key], key)
+    check_retrieval(config)
 
 
 def training_captions(dataset: Dataset, config: Config) -> Captions:

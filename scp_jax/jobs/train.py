@@ -19,6 +19,7 @@ from scp_jax.jobs import held_out
 from scp_jax.jobs.evaluate import score_stage
 from scp_jax.jobs.extract import prepare_features
 from scp_jax.jobs.fine_tune import grown
+from scp_jax.jobs.index import build_index
 from scp_jax.jobs.setup import NO_EPOCHS, Setup, set_up, training_captions
 from scp_jax.models.build import Params, initial_params
 from scp_jax.runtime import hosts, stopping
@@ -27,6 +28,7 @@ from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.files import digest
 from scp_jax.runtime.gcs import location
 from scp_jax.storage.checkpoints import Progress
+from scp_jax.storage.index_file import as_index, write_index
 from scp_jax.storage.results import Results, StageResult
 from scp_jax.storage.run_folder import RunFolder
 from scp_jax.storage.saved_model import open_model
@@ -74,13 +76,19 @@ def _prepare(setup: Setup) -> tuple[Setup, Inputs]:
     for name in STAGES:
         hosts.on_first(folder.checkpoints(name).set_aside_damaged)
     data = hosts.together(lambda: _record(setup, dataset, entries))
+    index = setup.index
+    if run.config.model.neighbours and data.pictures != before.pictures:
+        indexed = build_index(dataset, run, store, index.captions if index else None)
+        hosts.on_first(lambda: write_index(folder.path, indexed))
+        index = as_index(indexed, run)
     hosts.on_first(lambda: data.write(folder.path))
     hosts.on_first(lambda: folder.write(run))
     hosts.check_alike(
         lambda: [(folder.path / "run.json").exists(), folder.begun_stages()],
         f"The hosts do not share {folder.path}. Put it on gs:// or on a shared disk.",
     )
-    return replace(setup, dataset=dataset, corpus=corpus, data=data), Inputs(store, setup.objects)
+    prepared = replace(setup, dataset=dataset, corpus=corpus, data=data, index=index)
+    return prepared, Inputs(store, setup.objects, index)
 
 
 def _record(setup: Setup, dataset: Dataset, entries: held_out.Entries) -> TrainingData:
@@ -162,5 +170,5 @@ def _params_before(name: str, setup: Setup) -> Params:
     if start := run.config.model.start_from:
         first = grown(open_model(start).params(), run.shapes)
     else:
-        first = initial_params(run.model, run.features, run.config.seed)
+        first = initial_params(run.model, run.features, run.language, run.config.seed)
     return dict(unflatten_dict(flatten_dict(first) | trained))

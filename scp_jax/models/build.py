@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
 from scp_jax.config import IMPORTED, Config
 from scp_jax.data.batch import Captions
@@ -13,7 +14,7 @@ from scp_jax.data.inputs import blank_pictures
 from scp_jax.data.store import FeatureSpec
 from scp_jax.models.concept_queries import ConceptQueries
 from scp_jax.models.decoder import Decoder
-from scp_jax.models.detector import ConceptDetector
+from scp_jax.models.detector import ConceptDetector, RetrievedConcepts
 from scp_jax.models.encoder import VisualEncoder
 from scp_jax.models.enrich import Association, Distilling, PlugIn
 from scp_jax.models.graph import GRAPHS
@@ -27,6 +28,7 @@ from scp_jax.models.recurrent.plain import LstmA3, LstmA4, LstmA5, Nic
 from scp_jax.models.recurrent.up_down import UpDown
 from scp_jax.models.scp import Scp
 from scp_jax.models.transformer import Transformer
+from scp_jax.models.word_scp import WordScp
 from scp_jax.ops import MATRICES, compute_dtype
 from scp_jax.runtime.errors import UserError, choose
 from scp_jax.runtime.registry import Registry
@@ -56,24 +58,28 @@ def _plug_in(config: Config) -> PlugIn | None:
     return PlugIn(*modules[model.enrich], dtype, adds=model.enrich_by == "addition")
 
 
-def _detector(config: Config, language: Language) -> ConceptDetector:
+def _concept_words(language: Language) -> Int[np.ndarray, " concepts"]:
+    """Each concept's place in the vocabulary. A phrase takes its last word's."""
     ids = {word: place for place, word in enumerate(language.vocabulary)}
-    # A phrase has no embedding of its own, and takes its last word's.
-    words = np.array([ids[concept.split(" ")[-1]] for concept in language.concepts], np.int32)
-    top = min(config.model.detected_concepts, len(words))
-    return ConceptDetector(words, top, compute_dtype(config.precision))
+    return np.array([ids[concept.split(" ")[-1]] for concept in language.concepts], np.int32)
 
 
 def _encoder(config: Config, language: Language, reads_concepts: bool = False) -> VisualEncoder:
-    plug_in = _plug_in(config)
-    detects = reads_concepts or (plug_in and plug_in.distilling)
+    plug_in, words = _plug_in(config), _concept_words(language)
+    top, detector, retrieved = min(config.model.detected_concepts, len(words)), None, None
+    if reads_concepts or (plug_in and plug_in.distilling):
+        if config.model.neighbours:
+            retrieved = RetrievedConcepts(words, top)
+        else:
+            detector = ConceptDetector(words, top, compute_dtype(config.precision))
     return VisualEncoder(
         _blocks(config),
         config.model.encoder_layers,
         config.model.feature_dropout,
         config.extractor.pooled_vector,
         positions=config.extractor.name != IMPORTED,  # Only a grid's regions have an order.
-        detector=_detector(config, language) if detects else None,
+        detector=detector,
+        retrieved=retrieved,
         plug_in=plug_in,
         region_dropout=config.model.region_dropout,
     )
@@ -92,14 +98,23 @@ def _transformer(config: Config, language: Language) -> CaptionModel:
 def _scp(config: Config, language: Language) -> CaptionModel:
     model, blocks = config.model, _blocks(config)
     join, layer = choose(GRAPHS, model.graph, "model.graph")
-    return Scp(
+    parts = (
         _encoder(config, language),
         _decoder(config, language, sources=2),
         ConceptQueries(blocks, model.concept_layers, model.queries, len(language.concepts)),
         [layer(blocks.dtype) for _ in range(model.graph_layers)] if layer else [],
         language,
         join,
-        model.naming == "distinct",
+    )
+    if model.nodes == "states":
+        return Scp(*parts, distinct_names=model.naming == "distinct")
+    return WordScp(
+        *parts,
+        distinct_names=True,
+        words=_concept_words(language),
+        nodes=min(model.detected_concepts, len(language.concepts)),
+        dropout=model.concept_dropout,
+        retrieves=model.neighbours > 0,
     )
 
 
@@ -133,19 +148,21 @@ def build_model(config: Config, language: Language) -> CaptionModel:
     return choose(MODELS, config.model.name, "model.name")(config, language)
 
 
-def _initialiser(model: CaptionModel, spec: FeatureSpec) -> Callable[[jax.Array], Any]:
-    pictures = blank_pictures(1, spec, int(model.reads_objects))
+def _initialiser(
+    model: CaptionModel, spec: FeatureSpec, language: Language
+) -> Callable[[jax.Array], Any]:
+    pictures = blank_pictures(1, spec, int(model.reads_objects), len(language.concepts))
     captions = Captions(*[np.zeros((1, 1), np.int32)] * 4)
     return lambda key: model.init(key, pictures, captions)
 
 
-def initial_params(model: CaptionModel, spec: FeatureSpec, seed: int) -> Params:
-    return dict(jax.jit(_initialiser(model, spec))(jax.random.key(seed))["params"])
+def initial_params(model: CaptionModel, spec: FeatureSpec, language: Language, seed: int) -> Params:
+    return dict(jax.jit(_initialiser(model, spec, language))(jax.random.key(seed))["params"])
 
 
-def variable_shapes(model: CaptionModel, spec: FeatureSpec) -> dict[str, Any]:
+def variable_shapes(model: CaptionModel, spec: FeatureSpec, language: Language) -> dict[str, Any]:
     """What `model.init` gives, with shapes in place of arrays."""
-    shapes = dict(jax.eval_shape(lambda: _initialiser(model, spec)(jax.random.key(0))))
+    shapes = dict(jax.eval_shape(lambda: _initialiser(model, spec, language)(jax.random.key(0))))
     if state := shapes.keys() - {"params", MATRICES}:
         raise UserError(
             f"{type(model).__name__} has variables in {min(state)!r}, but only parameters are "

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -21,6 +22,7 @@ class Source(NamedTuple):
 
     states: Float[Array, "batch n width"]
     mask: Bool[Array, "batch n"] | None = None
+    words: Int[Array, "batch n"] | None = None  # If set, each state can raise its word's logit.
 
 
 class Context(NamedTuple):
@@ -39,6 +41,7 @@ class DecoderCache(NamedTuple):
     """
 
     contexts: list[list[Context]]
+    named: list[Source]  # The sources that have words.
     past: list[KeyValues]
     ancestry: Bool[Array, "batch beams slots"]
     position: Int[Array, ""]
@@ -65,7 +68,7 @@ class DecoderLayer(nn.Module):
     def contexts(self, sources: Sequence[Source]) -> list[Context]:
         return [
             Context(attention.key_values(states), None if mask is None else mask[:, None])
-            for attention, (states, mask) in zip(self.cross, sources, strict=True)
+            for attention, (states, mask, _) in zip(self.cross, sources, strict=True)
         ]
 
     def __call__(
@@ -116,6 +119,7 @@ class Decoder(nn.Module):
         self.dropout = Dropout(blocks.dropout)
         self.layer = [DecoderLayer(blocks, self.sources) for _ in range(self.layers)]
         self.final = FinalNorm(blocks)
+        self.pointer = Dense(blocks.width, blocks.dtype)
 
     def __call__(
         self, sources: Sequence[Source], captions: Captions, noise: Noise = None
@@ -124,13 +128,14 @@ class Decoder(nn.Module):
         mask = block_causal_mask(captions.segments)
         for layer in self.layer:
             x, _, attention = layer(x, mask, layer.contexts(sources), noise)
-        return self._predict(x), attention
+        return self._predict(x, _named(sources)), attention
 
     def start(self, sources: Sequence[Source], beams: int) -> DecoderCache:
         batch, slots = len(sources[0].states), self.max_length * beams
         contexts = [layer.contexts(sources) for layer in self.layer]
         return DecoderCache(
             contexts=contexts,
+            named=_named(sources),
             past=[contexts[0][0].key_values.blank(slots)] * self.layers,
             ancestry=jnp.zeros((batch, beams, slots), bool),
             position=jnp.zeros((), jnp.int32),
@@ -146,14 +151,26 @@ class Decoder(nn.Module):
         for layer, contexts, old in zip(self.layer, cache.contexts, cache.past, strict=True):
             x, new, _ = layer(x, ancestry, contexts, past=old, slot=slot)
             past.append(new)
-        following = DecoderCache(cache.contexts, past, ancestry, cache.position + 1)
-        return self._predict(x), following
+        following = cache._replace(past=past, ancestry=ancestry, position=cache.position + 1)
+        return self._predict(x, cache.named), following
 
     def _embed(self, words: Array, positions: Array) -> Float[Array, "batch n width"]:
         return jnp.asarray(self.words)[words] + jnp.asarray(self.positions)[positions]
 
-    def _predict(self, x: Float[Array, "batch n width"]) -> Float[Array, "batch n vocabulary"]:
+    def _predict(
+        self, x: Float[Array, "batch n width"], named: Sequence[Source]
+    ) -> Float[Array, "batch n vocabulary"]:
         x = self.final(x)
         if self.tied:
-            return log_softmax(tied_product(self, "words", x, self.blocks.dtype) + self.prior, self)
-        return log_softmax(self.logits(x), self.logits)
+            logits = tied_product(self, "words", x, self.blocks.dtype) + self.prior
+        else:
+            logits = self.logits(x)
+        # All words share the pointer, so it serves a rare one that attention has not learned.
+        for states, _, words in named:
+            scores = self.pointer(x) @ states.mT / self.blocks.width
+            logits = jax.vmap(lambda own, at, more: own.at[:, at].add(more))(logits, words, scores)
+        return log_softmax(logits, self if self.tied else self.logits)
+
+
+def _named(sources: Sequence[Source]) -> list[Source]:
+    return [source for source in sources if source.words is not None]

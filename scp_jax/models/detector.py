@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from scp_jax.data.batch import Pictures
 from scp_jax.models.interface import ConceptEdits, Detected
+from scp_jax.models.naming import edited
 from scp_jax.ops import Dense
 
 # Even over a hundred regions, a concept starts out unlikely.
@@ -46,10 +47,28 @@ class ConceptDetector(nn.Module):
 
     def detect(self, pictures: Pictures, edits: ConceptEdits | None = None) -> Detected:
         """Returns the likeliest concepts. No gradient flows: the detector has its own stage."""
-        log_absent = jax.lax.stop_gradient(self(pictures))
-        if edits is not None:
-            added = (edits.add[..., None] == jnp.arange(len(self.words))).any(axis=1)
-            log_absent = jnp.where(added, -jnp.inf, jnp.where(edits.remove, 0, log_absent))
-        best, concepts = jax.lax.top_k(-log_absent, self.top)
-        words = jnp.asarray(self.words)[concepts]
-        return Detected(-jnp.expm1(log_absent), concepts, words, -jnp.expm1(-best))
+        presence = edited(-jax.lax.stop_gradient(self(pictures)), edits)
+        return _detected(-jnp.expm1(-presence.clip(0)), presence, self.top, self.words)
+
+
+class RetrievedConcepts(nn.Module):
+    """Takes the detector's place, and has nothing to learn."""
+
+    words: Int[np.ndarray, " concepts"]
+    top: int
+
+    def detect(self, pictures: Pictures, edits: ConceptEdits | None = None) -> Detected:
+        shares = edited(jnp.asarray(pictures.retrieved, jnp.float32), edits)
+        return _detected(shares.clip(0, 1), shares, self.top, self.words)
+
+
+def _detected(
+    probabilities: Float[Array, "batch concepts"],
+    ranking: Float[Array, "batch concepts"],
+    top: int,
+    words: Int[np.ndarray, " concepts"],
+) -> Detected:
+    """`ranking` still orders the concepts whose probabilities have rounded to 0 or 1."""
+    concepts = jax.lax.top_k(ranking, top)[1]
+    confidence = jnp.take_along_axis(probabilities, concepts, axis=1)
+    return Detected(probabilities, concepts, jnp.asarray(words)[concepts], confidence)

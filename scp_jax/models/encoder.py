@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from scp_jax.data.batch import Pictures
-from scp_jax.models.detector import ConceptDetector
+from scp_jax.models.detector import ConceptDetector, RetrievedConcepts
 from scp_jax.models.dropout import Dropout, RegionDropout
 from scp_jax.models.enrich import PlugIn
 from scp_jax.models.interface import ConceptEdits, Memory, Noise
@@ -36,6 +36,7 @@ class VisualEncoder(nn.Module):
     detector: ConceptDetector | None = None
     plug_in: PlugIn | None = None
     region_dropout: float = 0.0
+    retrieved: RetrievedConcepts | None = None  # In place of the detector.
 
     @nn.compact
     def __call__(
@@ -61,7 +62,8 @@ class VisualEncoder(nn.Module):
             x += positions if kept is None else jnp.asarray(positions)[kept]
         if self.pooled_vector:
             x += project("pooled", pictures.features[:, regions:])
-        detected = self.detector.detect(pictures, edits) if self.detector else None
+        source = self.detector or self.retrieved
+        detected = source.detect(pictures, edits) if source else None
         if self.plug_in:
             x = self.plug_in(x, jnp.asarray(embeddings)[detected.words] if detected else None)
         for layer in range(self.layers):

@@ -9,6 +9,16 @@ from scp_jax.models.interface import ConceptEdits
 _TAKEN = 1e4  # Beyond any logit. It is finite, so that names repeat once none is left.
 
 
+def edited(
+    scores: Float[Array, "batch concepts"], edits: ConceptEdits | None
+) -> Float[Array, "batch concepts"]:
+    """Scores with the added concepts at infinity, and the removed ones at minus infinity."""
+    if edits is None:
+        return scores
+    added = (edits.add[..., None] == jnp.arange(scores.shape[1])).any(axis=1)
+    return jnp.where(added, jnp.inf, jnp.where(edits.remove, -jnp.inf, scores))
+
+
 def name_nodes(
     logits: Float[Array, "batch nodes concepts"],
     edits: ConceptEdits | None = None,

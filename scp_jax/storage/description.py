@@ -69,7 +69,7 @@ class Run:
 
     @functools.cached_property
     def _variables(self) -> dict[str, Any]:
-        return variable_shapes(self.model, self.features)
+        return variable_shapes(self.model, self.features, self.language)
 
 
 def read_description(folder: Path, header: Mapping[str, Any], fix: str) -> Run:

@@ -13,13 +13,15 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError
 
 from scp_jax.config import Config, DataConfig, changed
+from scp_jax.data.caption_index import CaptionIndex
 from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError, some_of
+from scp_jax.storage import index_file
 from scp_jax.storage.description import PARTS, Run, read_description, write_description
 
 FORMAT_VERSION = 2
 HEADER, WEIGHTS, TRAINED_ON = "model.json", "weights.safetensors", "trained_on.json"
-FILES = (HEADER, WEIGHTS, TRAINED_ON, *(f"{name}.json" for name in PARTS))
+FILES = (HEADER, WEIGHTS, TRAINED_ON, index_file.FILE, *(f"{name}.json" for name in PARTS))
 _RESTORE = "Copy, download or export the model again."
 
 
@@ -61,6 +63,7 @@ def write_exported(
     target: Path,
     run: Run,
     params: Any,
+    index: CaptionIndex | None,
     trained_on: Iterable[str],
     notes: Mapping[str, Any],
     card: str,
@@ -70,11 +73,13 @@ def write_exported(
     target = Path(os.path.abspath(target))
     target.parent.mkdir(parents=True, exist_ok=True)
     leaves = flatten_dict(params, sep="/").items()
-    weights = {name: np.ascontiguousarray(x, "f2" if half else "f4") for name, x in leaves}
+    weights = {name: np.array(x, "f2" if half else "f4", order="C") for name, x in leaves}
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
         draft = Path(scratch) / target.name
         with files.atomic_writer(draft / WEIGHTS) as file:
             file.write(safetensors.numpy.save(weights))
+        if index:
+            index_file.write_index(draft, index.captions)
         files.write_text(draft / "README.md", card)
         files.write_json(draft / TRAINED_ON, sorted(trained_on), indent=None)
         portable = dataclasses.replace(run, config=_without_paths(run.config))

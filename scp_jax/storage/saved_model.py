@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from scp_jax.config import BUNDLED
+from scp_jax.data.caption_index import CaptionIndex
 from scp_jax.data.dataset import Dataset
 from scp_jax.models.build import Params
 from scp_jax.runtime import hub
@@ -14,6 +15,7 @@ from scp_jax.runtime.errors import UserError, first_line
 from scp_jax.runtime.gcs import location
 from scp_jax.storage import exported
 from scp_jax.storage.description import Run
+from scp_jax.storage.index_file import read_index
 from scp_jax.storage.run_folder import RunFolder, check_stage
 from scp_jax.storage.training_data import FILE, TrainingData, worked_out
 
@@ -25,14 +27,23 @@ _CHOICES = f"Give a run folder, an exported model's folder or Hub name, or {BUND
 
 @dataclasses.dataclass(frozen=True)
 class SavedModel:
-    run_folder: Path | None  # None for an exported model, which has no data of its own.
+    folder: Path
+    is_exported: bool
     stage: str
     run: Run
     _read: Callable[[Params], Params]  # The weights, from their shapes.
     trained_on: Callable[[], frozenset[str]]  # The marks of the pictures that it has seen.
 
+    @property
+    def run_folder(self) -> Path | None:
+        """None for an exported model, which has no data of its own."""
+        return None if self.is_exported else self.folder
+
     def params(self) -> Params:
         return self._read(self.run.shapes)
+
+    def index(self) -> CaptionIndex | None:
+        return read_index(self.folder, self.run)
 
 
 def open_model(name: str, stage: str | None = None) -> SavedModel:
@@ -50,13 +61,15 @@ def _open(name: str, folder: Path, stage: str | None) -> SavedModel:
         if stage is None and run_folder.checkpoints(chosen).best():
             log.info("Of %s, using %s.", name, run_folder.why_best())
         read = run_folder.checkpoints(chosen).best_params
-        return SavedModel(folder, chosen, run, read, lambda: training_data(run_folder).trained_on)
+        return SavedModel(
+            folder, False, chosen, run, read, lambda: training_data(run_folder).trained_on
+        )
     if not (folder / exported.HEADER).exists():
         raise UserError(f"{name} is no model: its run.json is missing. {_CHOICES}")
     model = exported.ExportedModel(folder)
     if stage not in (None, model.stage):
         raise UserError(f"{name} holds only the weights after {model.stage}. Leave the stage out.")
-    return SavedModel(None, model.stage, model.read(), model.params, model.trained_on)
+    return SavedModel(folder, True, model.stage, model.read(), model.params, model.trained_on)
 
 
 def training_data(folder: RunFolder, dataset: Dataset | None = None) -> TrainingData:

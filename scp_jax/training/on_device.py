@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, UInt16
+from jaxtyping import Array, Int, UInt16
 
-from scp_jax.data.batch import Objects, Pictures
+from scp_jax.data.batch import Pictures
 from scp_jax.data.loader import Loader
 from scp_jax.runtime import hosts, stopping
 from scp_jax.runtime.devices import Devices
@@ -23,22 +23,21 @@ _PICTURES_AT_ONCE = 256
 class DeviceFeatures(NamedTuple):
     # Flat and as integers, because a TPU pads the last two axes and widens float16.
     bits: UInt16[Array, "pictures regions*channels"]
-    mask: Bool[Array, "pictures regions"]
-    objects: Objects | None = None
+    rest: Pictures  # Without their features.
 
     def take(self, numbers: Int[Array, " batch"]) -> Pictures:
-        mask = self.mask[numbers]
-        features = self.bits[numbers].view(jnp.float16).reshape(*mask.shape, -1)
-        return Pictures(features, mask, jax.tree.map(lambda rows: rows[numbers], self.objects))
+        rest: Pictures = jax.tree.map(lambda rows: rows[numbers], self.rest)
+        features = self.bits[numbers].view(jnp.float16).reshape(*rest.mask.shape, -1)
+        return rest._replace(features=features)
 
 
 def copy_to_devices(loader: Loader, devices: Devices, on_device: str) -> DeviceFeatures | None:
     """Copies the features a few at a time, so that the host never holds them all."""
 
     def read(numbers: list[int]) -> tuple[DeviceFeatures, int]:
-        features, mask, objects = loader.pictures(numbers, len(numbers))
-        bits = features.view(np.uint16).reshape(len(numbers), -1)
-        return DeviceFeatures(bits, mask, objects), numbers[0]
+        pictures = loader.pictures(numbers, len(numbers))
+        bits = pictures.features.view(np.uint16).reshape(len(numbers), -1)
+        return DeviceFeatures(bits, pictures._replace(features=None)), numbers[0]
 
     count, one = len(loader), read([0])[0]
     fits = count * sum(x.nbytes for x in jax.tree.leaves(one)) <= MEMORY_SHARE * devices.memory()

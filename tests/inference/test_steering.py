@@ -7,7 +7,7 @@ from scp_jax.runtime.devices import Devices
 from scp_jax.runtime.errors import UserError
 from scp_jax.text.language import Language
 from scp_jax.text.vocabulary import SPECIAL_TOKENS
-from tests.support.tiny import tiny
+from tests.support.tiny import RETRIEVING, tiny
 
 WORDS = ("a", "dog", "dogs", "men", "man", "hot", "red")
 LANGUAGE = Language((*SPECIAL_TOKENS, *WORDS), ("dog", "man", "red", "hot dog"), ())
@@ -37,10 +37,17 @@ def test_what_cannot_be_obeyed_is_named(wanted, unwanted, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "enrich", "samples"), [("scp", "none", 0), ("scp", "none", 9), ("nbt", "tdm_tam", 0)]
+    "settings",
+    [
+        {},
+        {"decode.samples": 9},
+        RETRIEVING,
+        {"model.name": "nbt", "model.enrich": "tdm_tam"},
+        {"model.name": "lstm_a4", "model.neighbours": 9},
+    ],
 )
-def test_each_pictures_caption_and_concepts_obey_its_own_steering(name, enrich, samples):
-    t = tiny({"model.name": name, "model.enrich": enrich, "decode.samples": samples})
+def test_each_pictures_caption_and_concepts_obey_its_own_steering(settings):
+    t = tiny(settings)
     predictor = SteeredPredictor(t.run, Devices(jax.devices()[:1]), attention=True)
     params, pictures = predictor.prepare(t.params), t.pictures(3)
     wanted = [["water", "dog"], ["bike", "girl"], ["coat", "man"]]

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from scp_jax.config import ExtractorConfig
-from scp_jax.jobs.embed import embed_texts
+from scp_jax.data.store import FeatureStore
+from scp_jax.jobs.embed import embed_texts, read_embeddings
 from scp_jax.runtime.errors import UserError
 from scp_jax.vision.siglip import TextTower
 from tests.support.cli import snapshot
@@ -26,7 +27,8 @@ def test_each_text_is_embedded_once_though_the_job_is_interrupted(tmp_path):
     texts = ["secret" + "!" * (n % 300) for n in range(400)]
     with pytest.raises(KeyboardInterrupt):
         embed_texts(texts, Counting(most=256), tmp_path)
-    vectors = embed_texts(texts, tower := Counting(), tmp_path)
+    embed_texts(texts, tower := Counting(), tmp_path)
+    vectors = read_embeddings(texts, FeatureStore(tmp_path))
     assert tower.seen == texts[256:300]
     assert vectors[:, 0].tolist() == [len(text) for text in texts]
     assert not any(b"secret" in content for content in snapshot(tmp_path).values())

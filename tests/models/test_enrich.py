@@ -67,3 +67,17 @@ def test_a_detector_that_is_sure_and_wrong_still_learns(logit, present, slope):
         return detector_loss(noisy_or(logits, np.ones((1, 100), bool)), np.array([[present]]))[0]
 
     assert_allclose(jax.grad(loss)(np.full((1, 100, 1), logit, np.float32)), slope, rtol=1e-4)
+
+
+def test_retrieved_concepts_take_the_detectors_place():
+    t = tiny({"model.name": "up_down", "model.enrich": "tdm_tam", "model.neighbours": 9})
+    pictures, p = t.pictures(3), t.params["encoder"]
+    assert t.model.detector is None
+    memory = jax.jit(t.policy.encode)(pictures)
+    for row, shares in enumerate(pictures.retrieved):
+        top = " ".join(t.language.concepts[c] for c in np.argsort(-shares, kind="stable")[:12])
+        concepts = t.params["words"][t.ids(top)]
+        seen = dense(p["regions"]["dense"], pictures.features[row])
+        regions = layer_norm(p["regions"]["norm"], seen)
+        expected = [decoders.enrich(p["plug_in"], v, concepts, k=5, r=2) for v in regions]
+        assert_allclose(memory.states[row], expected, atol=1e-5)

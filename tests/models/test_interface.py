@@ -17,15 +17,19 @@ from scp_jax.storage.description import Run
 from scp_jax.text.language import Language
 from scp_jax.text.vocabulary import PAD, START
 from scp_jax.training.xe import cross_entropy
-from tests.support.tiny import CAPTIONS, tiny
+from tests.support.tiny import CAPTIONS, RETRIEVING, tiny
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}
 
 
-@pytest.fixture(scope="module", params=MODELS)
-def t(request):
+def settings_of(name):
     """With the plug-in, which only adds to a model."""
-    return tiny({"model.name": request.param, "model.enrich": "tdm_tam"})
+    return {"model.enrich": "tdm_tam"} | (RETRIEVING if name == "words" else {"model.name": name})
+
+
+@pytest.fixture(scope="module", params=[*MODELS, "words"])
+def t(request):
+    return tiny(settings_of(request.param))
 
 
 def scorer(t, compiled={}):  # noqa: B006
@@ -115,6 +119,7 @@ def test_every_parameter_gets_a_gradient_but_the_frozen_detectors(t, learning):
     assert all(np.isfinite(gradient).all() for _, gradient in gradients)
     idle = {jax.tree_util.keystr(path) for path, g in gradients if np.abs(g).max() < 1e-6}
     frozen = {f"['encoder']['detector']['logits']['{name}']" for name in ("kernel", "bias")}
+    frozen = frozen if t.model.detector else set()
     # Softmax ignores a shift that all of its scores share, which is all that a key's bias is.
     assert {name for name in idle if not name.endswith("['key']['bias']")} == frozen
 
@@ -134,7 +139,7 @@ def test_it_can_learn_a_few_pictures_by_heart(t, learning):
 
 def test_bfloat16_stays_near_float32(t):
     pictures, captions = t.pictures(3), packed(t, 3)
-    settings = {"model.name": t.config.model.name, "model.enrich": "tdm_tam"}
+    settings = settings_of("words" if t.config.model.neighbours else t.config.model.name)
     rounded = scorer(tiny(settings | {"precision": "bfloat16"}))
     difference = np.abs(rounded(pictures, captions) - scorer(t)(pictures, captions))
     assert 0 < difference[captions.targets != PAD].mean() < 0.05

@@ -128,7 +128,10 @@ class Network:
         return self.feed_forward(p["feed_forward"], x)
 
     def decoder(self, p, inputs, sources):
+        return np.log(softmax(dense(p["logits"], self.decoder_states(p, inputs, sources))))
+
+    def decoder_states(self, p, inputs, sources):
         x = (p["words"][inputs] + p["positions"][: len(inputs)]).astype(np.float64)
         for n in range(self.config.decoder_layers):
             x = self.decoder_layer(p[f"layer_{n}"], x, sources)
-        return np.log(softmax(dense(p["logits"], self.finish(p, x))))
+        return self.finish(p, x)

@@ -43,6 +43,7 @@ SETTINGS = {
     "model.dropout": 0,
     "model.feature_dropout": 0,
 }
+RETRIEVING = {"model.nodes": "words", "model.neighbours": 9}
 
 
 class Tiny(NamedTuple):
@@ -68,6 +69,9 @@ class Tiny(NamedTuple):
         shape = (count, self.spec.regions, self.spec.channels)
         rng = np.random.default_rng(seed)
         pictures = Pictures(rng.normal(size=shape).astype(np.float16), np.ones(shape[:2], bool))
+        if self.config.model.neighbours:
+            shares = rng.random((count, len(self.language.concepts))) ** 3
+            pictures = pictures._replace(retrieved=shares.astype(np.float16))
         if not self.model.reads_objects:
             return pictures
         # Two of a kind, a class without a name, and a picture without objects. None is in the last
@@ -95,7 +99,8 @@ def _tiny(settings):
     pooled = config.extractor.pooled_vector
     spec = FeatureSpec("random", "", "", "", 2, pooled, 4 + pooled, 10)
     model = build_model(config, language)
-    return Tiny(config, language, spec, model, randomised(variable_shapes(model, spec)["params"]))
+    shapes = variable_shapes(model, spec, language)["params"]
+    return Tiny(config, language, spec, model, randomised(shapes))
 
 
 def randomised(shapes, seed=0):

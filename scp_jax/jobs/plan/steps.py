@@ -59,6 +59,7 @@ class Planner:
         self._spec = feature_shape(config.extractor)
         self._run = Run(config, self._language, self._spec)
         self._objects = config.model.objects if self._run.model.reads_objects else 0
+        self._retrieved = len(concepts) if config.model.neighbours else 0
         self._params, self.parameters = self._run.shapes, self._run.parameters
 
     def steps(self) -> Iterator[tuple[str, StepPlan]]:
@@ -75,7 +76,7 @@ class Planner:
         size = stage.config.batch_size
         rows = self._devices.rows(size, stage.config.accumulate)
         batch = Batch(
-            pictures=blank_pictures(rows, self._spec, self._objects),
+            pictures=blank_pictures(rows, self._spec, self._objects, self._retrieved),
             text=next(stage.text(size, rows, np.random.default_rng(0)))[1],
             concepts=np.zeros((rows, len(self._language.concepts)), bool),
             real=np.ones(rows, bool),
@@ -100,7 +101,9 @@ class Planner:
         devices, size = self._devices, self._config.decode.batch_size
         predictor = Predictor(self._run, devices)
         params = jax.eval_shape(predictor.convert, self._params)
-        pictures = blank_pictures(devices.local_rows(size), self._spec, self._objects)
+        pictures = blank_pictures(
+            devices.local_rows(size), self._spec, self._objects, self._retrieved
+        )
         return self._plan(
             size,
             # With plain weights, whose products can be counted.

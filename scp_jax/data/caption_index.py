@@ -1,0 +1,58 @@
+"""The training captions as a model searches them: their vectors and concepts, without the text."""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Float16, Int, UInt64
+
+SKETCH = 32  # This many channels of a pooled vector tell a picture from others.
+# Rounding and a new JPEG keep two sketches' cosine above this. Other photos stay near 0.9 or below.
+_SAME_PICTURE = 0.98
+CONCEPTS_PER_CAPTION = 32
+
+
+def unit(vectors: Float[np.ndarray, "*batch width"]) -> Float[np.ndarray, "*batch width"]:
+    exact = vectors.astype(np.float32)
+    return exact / np.maximum(np.linalg.norm(exact, axis=-1, keepdims=True), 1e-12)
+
+
+class Indexed(NamedTuple):
+    """A row for each caption."""
+
+    vectors: Float16[np.ndarray, "captions width"]  # The text tower's, at unit length.
+    concepts: Int[np.ndarray, "captions most"]  # Distinct ids in rising order, and then -1.
+    sketches: Float16[np.ndarray, "captions sketch"]  # Of the caption's picture, at unit length.
+    marks: UInt64[np.ndarray, " captions"]  # The hash of all that picture's captions.
+
+
+@dataclass(frozen=True)
+class CaptionIndex:
+    captions: Indexed
+    concepts: int
+    neighbours: int
+
+    def retrieve(
+        self, pooled: Float[np.ndarray, "batch width"]
+    ) -> Float16[np.ndarray, "batch concepts"]:
+        """The share of each picture's nearest captions that has each concept.
+
+        A picture never gets its own captions, under any name. In training they would give the
+        answer away, and the model would learn to trust what it retrieves far too much.
+        """
+        vectors, sketches = self._exact
+        own = unit(pooled[:, :SKETCH]) @ sketches.T > _SAME_PICTURE
+        distances = np.where(own, np.inf, -pooled.astype(np.float32) @ vectors.T)
+        count = min(self.neighbours, len(vectors))
+        shares = np.zeros((len(pooled), self.concepts), np.float16)
+        for row, nearest in enumerate(np.argpartition(distances, count - 1)[:, :count]):
+            found = self.captions.concepts[nearest[~own[row, nearest]]]
+            counts = np.bincount(found[found >= 0], minlength=self.concepts)
+            shares[row] = counts / max(len(found), 1)
+        return shares
+
+    @functools.cached_property
+    def _exact(self) -> tuple[np.ndarray, np.ndarray]:
+        """NumPy has no fast product in float16."""
+        return self.captions.vectors.astype(np.float32), self.captions.sketches.astype(np.float32)

@@ -1,0 +1,30 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from scp_jax.data.caption_index import SKETCH, CaptionIndex, Indexed, unit
+
+WIDTH, CONCEPTS = 48, 9
+
+
+@given(st.integers(0, 999), st.integers(1, 12), st.integers(1, 4), st.integers(1, 60))
+def test_shares_are_counts_in_the_nearest_captions_of_other_pictures(seed, count, each, neighbours):
+    rng = np.random.default_rng(seed)
+    pictures = rng.normal(size=(count + 1, WIDTH))  # The last is in no index.
+    owner = np.arange(count).repeat(each)
+    # A picture's own captions are by far its nearest.
+    vectors = unit(pictures[owner] + 0.5 * rng.normal(size=(len(owner), WIDTH))).astype("f2")
+    bags = [rng.choice(CONCEPTS, rng.integers(4), replace=False) for _ in owner]
+    table = np.array([[*sorted(bag), -1, -1, -1][:3] for bag in bags])
+    indexed = Indexed(vectors, table, unit(pictures[owner, :SKETCH]).astype("f2"), owner)
+    # As if extracted again in another precision.
+    pooled = (7 * pictures * rng.normal(1, 0.02, pictures.shape)).astype("f2")
+
+    found = CaptionIndex(indexed, CONCEPTS, neighbours).retrieve(pooled)
+    for picture, shares in enumerate(found):
+        others = [n for n in range(len(owner)) if owner[n] != picture]
+        others.sort(key=lambda n: -(vectors[n].astype(float) @ pooled[picture].astype(float)))
+        nearest = [bags[n] for n in others[:neighbours]]
+        counts = [sum(concept in bag for bag in nearest) for concept in range(CONCEPTS)]
+        assert_allclose(shares, np.divide(counts, max(len(nearest), 1)), atol=1e-3)

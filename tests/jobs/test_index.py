@@ -1,0 +1,142 @@
+"""Runs that retrieve, on drawn scenes, with a stand-in for each of SigLIP's towers."""
+
+import dataclasses
+import json
+import shutil
+import zlib
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from scp_jax.data.annotations.read import read_annotations
+from scp_jax.data.caption_index import unit
+from scp_jax.data.inputs import Inputs
+from scp_jax.data.store import FeatureStore
+from scp_jax.jobs import index
+from scp_jax.storage.saved_model import open_model
+from scp_jax.text.tokenizer import tokenize
+from scp_jax.vision.extractors import TOWERS
+from tests.support.cli import TINY, read_json, snapshot
+
+RETRIEVING = (
+    *TINY, "--config.model.nodes=words", "--config.model.neighbours=1024",
+    "--config.extractor.pooled_vector=true",
+)  # fmt: skip
+
+
+def vector(text):
+    return np.random.default_rng(zlib.crc32(text.encode())).normal(size=768).astype(np.float32)
+
+
+class RandomText:
+    identity, width, dtype = ("", ""), 768, np.float32
+
+    def __init__(self, config, precision):
+        self.config = config
+
+    def __call__(self, texts, pad_to):
+        return np.array([vector(text) for text in texts])
+
+
+def scattering(config, pixels=TOWERS["pixels"]):
+    """Its pooled vectors are far apart, as those of photos are."""
+    tower, mixing = pixels(config), np.random.default_rng(0).normal(size=(9, 768))
+
+    def apply(weights, batch):
+        states, _ = tower.apply(weights, batch)
+        return states, jnp.sin(100 * states.mean(axis=2) @ mixing)
+
+    return dataclasses.replace(tower, apply=apply)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _towers():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("scp_jax.vision.extractors.TOWERS", {"pixels": scattering})
+        patch.setattr(index, "TextTower", RandomText)
+        patch.setattr(index, "RELEASES", ["pixels"])
+        yield
+
+
+@pytest.fixture(scope="module")
+def run(cli, _towers, tmp_path_factory):
+    cli.ok(*RETRIEVING, "--workdir", workdir := tmp_path_factory.mktemp("retrieving") / "run")
+    return workdir
+
+
+def assert_indexes(model, examples):
+    found = open_model(str(model)).index().captions.vectors
+    expected = unit(np.array([vector(text) for e in examples for text in e.captions]))
+    assert_allclose(np.sort(found, axis=0), np.sort(expected, axis=0), atol=2e-4)
+
+
+def test_the_index_has_the_training_captions_and_no_others(run):
+    dataset = read_annotations([run / "scenes"])
+    assert dataset.split("val")
+    assert dataset.split("test")
+    assert_indexes(run, dataset.split("train"))
+
+
+def test_a_picture_retrieves_every_training_caption_but_its_own(run):
+    saved, dataset = open_model(str(run)), read_annotations([run / "scenes"])
+    inputs = Inputs(FeatureStore(run / "features"), index=saved.index())
+    found = inputs([e.name for e in dataset.examples], len(dataset.examples)).retrieved
+    for example, shares in zip(dataset.examples, found, strict=True):
+        others = [tokenize(c) for e in dataset.split("train") if e != example for c in e.captions]
+        has = [[concept in words for concept in saved.run.language.concepts] for words in others]
+        assert_allclose(shares, np.mean(has, axis=0), atol=3e-4)
+
+
+def test_an_export_needs_no_text_tower_and_has_no_caption(cli, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(index, "TextTower", None)
+    cli.ok("export", run, model := tmp_path / "model")
+    picture = run / "scenes/images/scene-00009.png"
+    first, second = (cli.ok("caption", "--model", m, picture, "--json").out for m in (run, model))
+    assert first == second
+    data = "--annotations", run / "scenes", "--metrics=cider", "--json"
+    scored = json.loads(cli.ok("evaluate", model, *data).out)["CIDEr"]
+    assert scored == read_json(model / "model.json")["scores"]["test"]["CIDEr"]
+
+    stored = b"".join(snapshot(model).values())
+    captions = {text for e in read_annotations([run / "scenes"]).examples for text in e.captions}
+    assert not [text for text in captions if text.encode() in stored]
+    for ids in open_model(str(model)).index().captions.concepts:  # Nor the order of its words.
+        assert_array_equal(ids[ids >= 0], np.unique(ids[ids >= 0]))
+
+    (model / "index.safetensors").write_bytes(b"cut")
+    assert "index.safetensors is missing or damaged" in cli.error("evaluate", model, *data)
+
+
+def test_a_finished_run_embeds_nothing_again(cli, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(index, "TextTower", None)
+    copy = shutil.copytree(run, tmp_path / "run")
+    assert "nothing to do" in cli.ok(*RETRIEVING, "--workdir", copy).err
+
+
+def test_fine_tuning_adds_the_new_captions_to_the_old(cli, run, tmp_path):
+    data = shutil.copytree(run / "scenes", tmp_path / "data")
+    (tokens,) = data.glob("*token*")
+    tokens.write_text(tokens.read_text().replace("circle", "disc"))
+    start = f"--config.model.start_from={run}", f"--config.data.annotations={data}"
+    cli.ok(*TINY, *start, "--config.scst.epochs=0", "--workdir", tmp_path / "run")
+    old, new = (read_annotations([folder]).split("train") for folder in (run / "scenes", data))
+    assert_indexes(tmp_path / "run", {*old, *new})
+
+
+def test_extract_embeds_in_shards_and_no_more_than_the_limit(cli, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(index, "MAX_CAPTIONS", 40)
+    for shard in ("0/2", "1/2"):
+        cli.ok("extract", *RETRIEVING, "--workdir", tmp_path, "--shard", shard)
+    chosen = index.indexed_pictures(read_annotations([run / "scenes"]))
+    texts = [text for example in chosen for text in example.captions]
+    assert 35 < len(texts) <= 40
+    assert len(FeatureStore(tmp_path / "features/text").entries) == len(set(texts))
+
+
+@pytest.mark.parametrize("setting", ["pooled_vector=false", "name=regions"])
+def test_features_that_cannot_retrieve_are_refused_before_any_work(cli, tmp_path, setting):
+    message = cli.error(*RETRIEVING, f"--config.extractor.{setting}", "--workdir", tmp_path / "r")
+    assert "model.neighbours to 0" in message
+    assert not (tmp_path / "r").exists()
