@@ -33,7 +33,8 @@ class Release:
     revision: str  # Pinned, so that features made years apart agree, and a copy needs no network.
     resampling: Literal["bicubic", "bilinear"]
     vocabulary: int
-    tokenizer: str  # The file that defines it.
+    tokenizer: str  # Its class in transformers. AutoTokenizer warns of ids that are never used.
+    tokenizer_file: str
 
     def find(self, weights: str) -> tuple[tuple[str, str], Callable[[], Checkpoint]]:
         """Returns the weights' name and revision, and a function that gives their checkpoint.
@@ -50,11 +51,11 @@ class Release:
 RELEASES = {
     "siglip": Release(
         "google/siglip-base-patch16-224", "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
-        "bicubic", 32_000, "spiece.model",
+        "bicubic", 32_000, "SiglipTokenizer", "spiece.model",
     ),
     "siglip2": Release(
         "google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
-        "bilinear", 256_000, "tokenizer.json",
+        "bilinear", 256_000, "GemmaTokenizer", "tokenizer.json",
     ),
 }  # fmt: skip
 
@@ -109,15 +110,15 @@ class TextTower:
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
-        from transformers import AutoTokenizer  # It is slow to import, and captioning needs none.
+        import transformers  # It is slow to import, and captioning needs none.
 
         release = self._release
         try:
-            for name in ("config.json", "tokenizer_config.json", release.tokenizer):
+            for name in ("tokenizer_config.json", release.tokenizer_file):
                 folder = hub.download_file(release.repository, name, release.revision).parent
         except Exception as error:  # The Hub client passes on whatever its HTTP library raises.
             raise UserError(
                 f"Could not download the tokenizer of {release.repository} ({first_line(error)}). "
                 "Connect to the network, and run the same command again."
             ) from None
-        return AutoTokenizer.from_pretrained(folder)
+        return getattr(transformers, release.tokenizer).from_pretrained(folder)
