@@ -9,7 +9,7 @@ from scp_jax.commands.options import (
     read_config,
     read_workdir,
 )
-from scp_jax.runtime import hosts, stopping
+from scp_jax.runtime import stopping
 from scp_jax.runtime.shards import Shard
 
 
@@ -26,6 +26,7 @@ def run(options: argparse.Namespace) -> int:
     from scp_jax.jobs.extract import prepare_features
     from scp_jax.jobs.fine_tune import find_start
     from scp_jax.jobs.index import check_retrieval, embed_captions, indexed_pictures
+    from scp_jax.runtime import hosts
     from scp_jax.storage.run_folder import RunFolder
     from scp_jax.storage.saved_model import training_data
 

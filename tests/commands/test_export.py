@@ -75,8 +75,9 @@ def test_a_hub_name_is_downloaded_and_a_slip_in_a_path_is_not(
         if name != "someone/captioner":
             raise OSError("404")
         (tmp_path / "cache").mkdir()
-        for file in allow_patterns:
-            shutil.copy(exported / file, tmp_path / "cache")
+        for pattern in allow_patterns:
+            for file in exported.glob(pattern):
+                shutil.copy(file, tmp_path / "cache")
         return tmp_path / "cache"
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)

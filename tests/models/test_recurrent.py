@@ -23,7 +23,8 @@ def test_a_decoder_equals_its_papers_equations(name):
     ours = np.exp(score(pictures, pack([[words]] * 4, 4, 7, 7)))
     encoder, embeddings = t.params["encoder"], t.params["words"]
     for row in range(4):
-        features, _, objects = jax.tree.map(lambda x, row=row: x[row], pictures)
+        picture = jax.tree.map(lambda x, row=row: x[row], pictures)
+        features, objects = picture.features, picture.objects
         regions = layer_norm(
             encoder["regions"]["norm"], dense(encoder["regions"]["dense"], features)
         )
