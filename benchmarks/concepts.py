@@ -44,6 +44,7 @@ ROWS: dict[str, tuple[str, dict[str, Any]]] = {
     "words": ("flickr8k", {**SHORT, **WORDS}),
     "words-no-graph": ("flickr8k", {**SHORT, **WORDS, "model.graph": "none"}),
     "true-words": ("flickr8k", {**SHORT, **WORDS}),
+    "true-words-no-graph": ("flickr8k", {**SHORT, **WORDS, "model.graph": "none"}),
     "transformer-tdm": ("flickr8k", {**SHORT, **PLUG_IN, "model.name": "transformer"}),
     "nic": ("tdm_flickr8k", {"model.name": "nic", "model.enrich": "none"}),
     "nic-tdm": ("tdm_flickr8k", {"model.name": "nic", **PLUG_IN}),
@@ -93,7 +94,7 @@ def main() -> None:
         for seed in options.seeds:
             folders.append(folder := options.out / name / f"seed-{seed}")
             config = load_config(base, {**COMMON, **settings, "data": data, "seed": seed})
-            with oracle(config, folder) if name == "true-words" else contextlib.nullcontext():
+            with oracle(config, folder) if name.startswith("true") else contextlib.nullcontext():
                 train_run(config, folder)
             jax.clear_caches()
     print(tables(compare(folders, "val")))
