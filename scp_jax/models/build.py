@@ -65,9 +65,10 @@ def _concept_words(language: Language) -> Int[np.ndarray, " concepts"]:
 
 
 def _encoder(config: Config, language: Language, reads_concepts: bool = False) -> VisualEncoder:
-    plug_in, words = _plug_in(config), _concept_words(language)
-    top, detector, retrieved = min(config.model.detected_concepts, len(words)), None, None
+    plug_in, detector, retrieved = _plug_in(config), None, None
     if reads_concepts or (plug_in and plug_in.distilling):
+        words = _concept_words(language)
+        top = min(config.model.detected_concepts, len(words))
         if config.model.neighbours:
             retrieved = RetrievedConcepts(words, top)
         else:
