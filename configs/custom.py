@@ -1,17 +1,24 @@
-"""A small SCP for a few thousand of your own pictures, with one caption each or more."""
+"""Our best recipe, for a few hundred to many thousand of your own pictures."""
 
 from ml_collections import ConfigDict
 
 from scp_jax.config import default_config
 
 
-def get_config() -> ConfigDict:
+def get_config(model: str = "scp", extractor: str = "siglip") -> ConfigDict:
     config = default_config()
     config.text.update(min_count=2, concepts=500, pmi_min_count=2)
-    config.extractor.update(name="siglip", grid=4, pooled_vector=True)
-    config.model.update(width=256, heads=4, feed_forward=512, norm="pre", queries=8)
+    config.extractor.update(name=extractor, grid=4, pooled_vector=True)
+    config.model.update(name=model, width=256, heads=4, feed_forward=512, norm="pre", queries=8)
     config.model.update(encoder_layers=1, concept_layers=1, decoder_layers=2)
-    config.model.update(dropout=0.2, feature_dropout=0.3)
-    config.xe.update(epochs=12, batch_size=16, learning_rate=1e-3, buckets=2)
-    config.scst.update(epochs=0, learning_rate=5e-5, decay="cosine")
+    config.model.update(nodes="words", tied_embeddings=True, feature_dropout=0.3)
+    if extractor in ("siglip", "siglip2"):  # They have a fine grid and a text tower.
+        config.model.neighbours = 50 if model == "scp" else 0
+        if model in ("scp", "transformer"):
+            # A step sees a quarter of the regions, so it costs what one on a 7x7 grid does.
+            config.extractor.grid, config.model.region_dropout = 14, 0.75
+    config.xe.update(epochs=12, batch_size=16, learning_rate=2e-3, buckets=2)
+    config.xe.weight_decay_epochs = 2.7  # The less data, the stronger the decay.
+    config.scst.update(epochs=0, candidates="beam", learning_rate=6e-5, warmup=0.02, decay="cosine")
+    config.decode.update(beam_size=5, length_penalty=0.7, samples=100)
     return config

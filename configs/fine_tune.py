@@ -12,5 +12,5 @@ def get_config() -> ConfigDict:
     # With less, the old words are kept where the new captions have others.
     config.xe.update(epochs=10, batch_size=16, learning_rate=1e-3, buckets=1)
     config.scst.update(epochs=0, candidates="beam", decay="cosine")
-    config.decode.update(beam_size=5, length_penalty=0.7)
+    config.decode.update(beam_size=5, length_penalty=0.7, samples=100)
     return config

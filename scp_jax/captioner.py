@@ -15,7 +15,7 @@ from scp_jax.config import BUNDLED
 from scp_jax.config_files import load_config
 from scp_jax.data.images import from_array
 from scp_jax.inference.captioning import PictureCaptioner
-from scp_jax.inference.prediction import Concept, Edge
+from scp_jax.inference.prediction import Alternative, Concept, Edge, Output
 from scp_jax.inference.trained import TrainedModel
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.gcs import location
@@ -42,6 +42,7 @@ class Caption:
     log_probability: float
     concepts: tuple[Concept, ...]  # The surest first.
     edges: tuple[Edge, ...]
+    alternatives: tuple[Alternative, ...] = ()  # With `top`: the best first, which is `text`.
 
 
 class Captioner:
@@ -81,6 +82,8 @@ class Captioner:
         *,
         with_words: Iterable[str] = (),
         without_words: Iterable[str] = (),
+        sentence: bool = False,
+        top: int = 0,
     ) -> Caption: ...
 
     @overload
@@ -90,6 +93,8 @@ class Captioner:
         *,
         with_words: Iterable[str] = (),
         without_words: Iterable[str] = (),
+        sentence: bool = False,
+        top: int = 0,
     ) -> list[Caption]: ...
 
     @_quiet_unless_asked()
@@ -99,6 +104,8 @@ class Captioner:
         *,
         with_words: Iterable[str] = (),
         without_words: Iterable[str] = (),
+        sentence: bool = False,
+        top: int = 0,
     ) -> Caption | list[Caption]:
         """Captions one picture, or each of many. One that cannot be read raises `UserError`."""
         one = isinstance(pictures, str | os.PathLike | Image.Image | np.ndarray)
@@ -106,13 +113,12 @@ class Captioner:
         wanted, unwanted = (
             [w] if isinstance(w, str) else [*w] for w in (with_words, without_words)
         )
-        captions = []
-        for outcome in self._captioner([*map(_picture, listed)], wanted, unwanted):
-            if isinstance(outcome, UserError):
-                raise outcome
-            captions.append(
-                Caption(outcome.caption, outcome.log_probability, outcome.concepts, outcome.edges)
-            )
+        captions, output = [], Output(sentence=sentence, top=top)
+        for own in self._captioner(map(_picture, listed), wanted, unwanted, output):
+            if isinstance(own, UserError):
+                raise own
+            graph = own.concepts, own.edges
+            captions.append(Caption(own.caption, own.log_probability, *graph, own.alternatives))
         return captions[0] if one else captions
 
 
@@ -136,5 +142,6 @@ def train(
     """
     from scp_jax.jobs.train import train_run
 
-    results = train_run(load_config(str(config), settings or {}), location(str(workdir)))
+    folder = location(str(workdir))
+    results = train_run(load_config(str(config), settings or {}, folder), folder)
     return {stage: result.scores for stage, result in results.items()}

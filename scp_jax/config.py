@@ -114,6 +114,7 @@ class StageConfig:
     decay: Literal["cosine", "constant"] = "cosine"
     gradient_clip: float = _number(0.1, least=1e-6)
     weight_decay: float = _number(0.0, least=0)
+    weight_decay_epochs: float = _number(0.0, least=0)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Finds and runs config files."""
 
 import contextlib
+import contextvars
 import importlib
 import inspect
 import re
@@ -22,15 +23,29 @@ _SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE
 _ROW_NAME = re.compile(r"\w[\w.+-]*")
 _CONFIG_FILE = "A config file defines get_config(), which changes and returns default_config()."
 _GRID_FILE = "A grid's file defines get_grid(), which returns each row's name and settings."
+# Of the run whose config is being loaded. A user's file may reach a shipped one at any depth.
+_EDITION = contextvars.ContextVar[int | None]("edition", default=None)
 
 
 def shipped_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_SHIPPED.glob("*.py"))}
 
 
-def shipped_config(name: str) -> Any:
+def shipped_config(name: str, **asked: str | None) -> Any:
     """A shipped config's settings, for a config file to start from."""
-    return runpy.run_path(str(choose(shipped_configs(), name, "A shipped config")))["get_config"]()
+    return _get_config(choose(shipped_configs(), name, "A shipped config"), asked)
+
+
+def _get_config(file: Path, asked: Mapping[str, str | None]) -> Any:
+    """Runs a config file. One whose settings depend on the model or extractor asks for its name."""
+    from scp_jax.editions import settings_of
+
+    get_config = runpy.run_path(str(file))["get_config"]
+    wanted = inspect.signature(get_config).parameters
+    config = get_config(**{key: name for key, name in asked.items() if name and key in wanted})
+    if file.resolve().parent == _SHIPPED.resolve() and (edition := _EDITION.get()):
+        config.update_from_flattened_dict(settings_of(file.stem, edition))
+    return config
 
 
 def find_config(name: str) -> Path:
@@ -45,24 +60,30 @@ def find_config(name: str) -> Path:
     )
 
 
-def load_config(name: str, overrides: Mapping[str, Any]) -> "Config":
-    from scp_jax.config import flatten, resolve
+def load_config(name: str, overrides: Mapping[str, Any], workdir: Path | None = None) -> "Config":
+    """Loads a config. Shipped ones are taken as they were when the run in `workdir` began."""
+    from scp_jax.config import IMPORTED, flatten, resolve
+    from scp_jax.editions import edition_of
 
-    file, model = find_config(name), overrides.get("model.name")
+    file, overrides = find_config(name), flatten(overrides)
+    extractor = IMPORTED if overrides.get("data.regions") else overrides.get("extractor.name")
+    asked = {"model": overrides.get("model.name"), "extractor": extractor}
+    context = contextvars.copy_context()
+    context.run(_EDITION.set, edition_of(workdir) if workdir else None)
     with _running(file, _CONFIG_FILE):
-        get_config = runpy.run_path(str(file))["get_config"]
-        # A file whose settings depend on the model asks for its name.
-        asks = model and "model" in inspect.signature(get_config).parameters
-        settings = flatten((get_config(model=model) if asks else get_config()).to_dict())
+        settings = flatten(context.run(_get_config, file, asked).to_dict())
     try:
-        return resolve(settings | dict(overrides))
+        return resolve(settings | overrides)
     except UserError as error:
         source = f"{file}, with its --config.KEY options" if overrides else file
         raise UserError(f"{source}: {error}") from None
 
 
 def read_grid(
-    name: str, overrides: Mapping[str, Any], only: Sequence[str] | None = None
+    name: str,
+    overrides: Mapping[str, Any],
+    only: Sequence[str] | None = None,
+    workdir: Path = Path(),
 ) -> dict[str, "Config"]:
     """Returns each run's folder and config. A row's own settings outrank `overrides`."""
     from scp_jax.config import flatten
@@ -78,11 +99,12 @@ def read_grid(
             raise UserError(f"{file}: the row {row!r} names a folder. Use letters, digits and _.+-")
         seeds = settings.pop("seed", None)
         for seed in seeds if isinstance(seeds, list | tuple | range) else [seeds]:
+            own = settings | ({} if seed is None else {"seed": seed})
             try:
-                config = load_config(name, settings | ({} if seed is None else {"seed": seed}))
+                folder = f"{row}/seed-{load_config(name, own).seed}"
+                configs[folder] = load_config(name, own, workdir / folder)
             except UserError as error:
                 raise UserError(f"In the row {row!r} of {error}") from None
-            configs[f"{row}/seed-{config.seed}"] = config
     if not configs:
         raise UserError(f"{file}: get_grid() gives no run. Add a row, with a seed or more.")
     extractors: dict[str, object] = {}

@@ -5,7 +5,7 @@ import pytest
 
 from scp_jax.commands.options import add_config_options, read_config
 from scp_jax.config import Config, default_config, flatten, resolve
-from scp_jax.config_files import read_grid, shipped_configs
+from scp_jax.config_files import load_config, read_grid, shipped_configs
 from scp_jax.runtime.errors import UserError
 
 
@@ -52,3 +52,21 @@ def test_one_config_sizes_each_decoder_as_its_own_paper_did(flags, width):
 def test_each_run_of_the_ablations_is_another_experiment():
     configs = read_grid("flickr8k_ablations", {})
     assert len(set(configs.values())) == len(configs) == 17
+
+
+def test_the_baseline_differs_from_the_best_only_in_its_concepts():
+    best, baseline = (flatten(load_config(f"flickr8k_best{n}", {})) for n in ("", "_baseline"))
+    assert [key for key in best if best[key] != baseline[key]] == ["model.name", "model.neighbours"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "grid"),
+    [
+        ({"extractor.name": "clip_vit"}, 4),
+        ({"data.regions": "x.tsv"}, 7),
+        ({"model.name": "nic"}, 4),
+    ],
+)
+def test_custom_retrieves_only_where_it_can(settings, grid):
+    config = load_config("custom", settings)
+    assert (config.model.neighbours, config.extractor.grid) == (0, grid)

@@ -1,92 +1,173 @@
-"""Captions pictures."""
+"""Captions images."""
 
 import argparse
-import csv
 import dataclasses
 import json
+import logging
+import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from scp_jax.commands.options import MODEL_HELP, add_model_options, path, read_model_options
-from scp_jax.commands.tables import spreadsheet_text
+from scp_jax.commands.options import (
+    MODEL_HELP,
+    add_judge_option,
+    add_model_options,
+    path,
+    read_model_options,
+)
+from scp_jax.commands.tables import write_csv_row
+from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError
 
 if TYPE_CHECKING:
     from scp_jax.inference.prediction import Prediction
+    from scp_jax.jobs.caption import Outcome
+
+log = logging.getLogger(__name__)
 
 
 def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
-    parser.add_argument("pictures", nargs="+", type=path, metavar="PICTURE_OR_DIR")
+    parser.add_argument("pictures", nargs="+", type=path, metavar="IMAGE_OR_DIR")
     parser.add_argument("--model", default="bundled", help=f"{MODEL_HELP} (the default)")
     add_model_options(parser)
     for flag, name, meaning in (
         ("--with", "wanted", "must"),
         ("--without", "unwanted", "must not"),
     ):
-        text = f"the caption {meaning} have this word; it may be given again"
+        text = f"the caption {meaning} have this word; repeat the option for more words"
         parser.add_argument(flag, dest=name, action="append", default=[], metavar="WORD", help=text)
+    parser.add_argument(
+        "--sentence", action="store_true", help="write sentences, with capitals and a full stop"
+    )
+    parser.add_argument(
+        "--top", type=int, default=0, metavar="N", help="give the N best captions of each image"
+    )
+    add_judge_option(parser)
+    parser.add_argument(
+        "--sidecar", action="store_true", help="write photo.txt beside each image that has none"
+    )
+    parser.add_argument(
+        "--overwrite", action="store_true", help="with --sidecar, also replace existing text files"
+    )
     parser.add_argument(
         "--report", type=path, metavar="FILE", help="also write a page with graphs and attention"
     )
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument(
-        "--json", action="store_true", help="print a JSON line per picture, with its concept graph"
+        "--json", action="store_true", help="print a JSON line per image, with its concept graph"
     )
     formats.add_argument("--csv", action="store_true", help="print a table for a spreadsheet")
 
 
 def run(options: argparse.Namespace) -> int:
-    from scp_jax.inference.captioning import PictureCaptioner
+    if options.overwrite and not options.sidecar:
+        raise UserError("--overwrite replaces sidecar files. Add --sidecar, or leave it out.")
+    from scp_jax.inference.prediction import Output
     from scp_jax.inference.trained import TrainedModel
+    from scp_jax.jobs.caption import CaptionJob, Outcome
+    from scp_jax.runtime.progress import beside_bars, stream_bar
 
-    files = [file for given in options.pictures for file in _find_pictures(given)]
+    output = Output(bool(options.report), options.sentence, options.top)
+    # As text, the names of a million pictures are still small.
+    names = [str(file) for given in options.pictures for file in _find_pictures(given)]
+    sidecars, refused = _plan_sidecars(names if options.sidecar else [], options.overwrite)
+    names = [*sidecars] if options.sidecar else names
+    for file, error in refused:
+        _print(Outcome(file, error), options)
+    if not names:
+        return int(bool(refused))
     if options.report:
         from scp_jax.report import page
 
-        page.check_target(options.report, len(files))
-    changes = read_model_options(options)
-    model = TrainedModel(options.model, options.stage, changes, bool(options.report))
-    results = PictureCaptioner(model)(files, options.wanted, options.unwanted)
-    table = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+        page.check_target(options.report, len(names))
+    model = TrainedModel(options.model, options.stage, read_model_options(options))
+    job, failed, shown = CaptionJob(model, options.judge, len(names)), bool(refused), []
+    outcomes = job(names, options.wanted, options.unwanted, output)
     if options.csv:
-        table.writerow(["image", "caption", "log_probability", "concepts"])
-    failed, shown = False, []
-    for file, result in zip(files, results, strict=True):
-        if options.report:
-            shown.append((file, result))
-        if isinstance(result, UserError):
-            failed = True
-            print(f"error: {result}", file=sys.stderr)
-            if options.json:
-                print(json.dumps({"image": str(file), "error": str(result)}))
-        elif options.json:
-            print(json.dumps(_json_line(file, result)))
-        elif options.csv:
-            texts = str(file), result.caption, ", ".join(c.word for c in result.concepts)
-            image, caption, concepts = map(spreadsheet_text, texts)
-            table.writerow([image, caption, round(result.log_probability, 4), concepts])
-        else:
-            print(f"{file}\t{result.caption}")
+        more = ["rank", "probability"] * bool(options.top) + [job.score_name] * bool(options.judge)
+        write_csv_row(sys.stdout, ["image", "caption", "log_probability", "concepts", *more])
+    with stream_bar("caption", len(names), "picture") as bar:
+        for outcome in outcomes:
+            target = sidecars.get(str(outcome.file))
+            if isinstance(outcome.result, UserError):
+                failed = True
+            elif target and (options.overwrite or not os.path.lexists(target)):  # It may be new.
+                files.write_text(Path(target), f"{outcome.result.caption}\n")
+            with beside_bars():
+                _print(outcome, options, bool(job.bias))
+            bar.update()
+            shown += [outcome] if options.report else []
     if options.report:
-        page.write_captions_page(options.report, model, shown)
+        page.write_captions_page(options.report, model, shown, job.bias)
     return int(failed)
 
 
-def _find_pictures(given: Path) -> list[Path]:
+def _find_pictures(given: Path) -> Iterator[Path]:
     from scp_jax.data.pictures import pictures_below
 
-    found = list(pictures_below(given)) if given.is_dir() else [given]
-    if not found:
+    found = pictures_below(given) if given.is_dir() else iter([given])
+    if (first := next(found, None)) is None:
         raise UserError(f"{given} holds no pictures. Give a folder with JPEG, PNG or HEIC files.")
-    return found
+    yield first
+    yield from found
 
 
-def _json_line(file: Path, prediction: "Prediction") -> dict[str, Any]:
+def _plan_sidecars(
+    names: list[str], overwrite: bool
+) -> tuple[dict[str, str], list[tuple[Path, UserError]]]:
+    """Returns the sidecar of each picture that needs one, and the pictures that cannot have one."""
+    from scp_jax.data.sidecars import sidecars_to_write
+
+    sidecars, refused = {}, []
+    for picture, target in sidecars_to_write(map(Path, names), overwrite):
+        if isinstance(target, UserError):
+            refused.append((picture, target))
+        else:
+            sidecars[str(picture)] = str(target)
+    if kept := len(set(names)) - len(sidecars) - len(refused):
+        log.info(f"{kept:,} picture(s) have a text file already. --overwrite would replace those.")
+    return sidecars, refused
+
+
+def _print(outcome: "Outcome", options: argparse.Namespace, biased: bool = False) -> None:
+    file, result, scores = str(outcome.file), outcome.result, outcome.scores
+    if isinstance(result, UserError):
+        print(f"error: {result}", file=sys.stderr)
+        if options.json:
+            print(json.dumps({"image": file, "error": str(result)}))
+    elif options.json:
+        judged = {**scores, "judge_is_extractor": biased} if scores else {}
+        print(json.dumps({"image": file, **_described(result), **judged}))
+    else:
+        rounded, words = [round(x, 1) for x in scores.values()], [c.word for c in result.concepts]
+        captions = [(a.text, a.log_probability, a.probability) for a in result.alternatives]
+        captions = captions or [(result.caption, result.log_probability, 0.0)]
+        for rank, (text, log_probability, probability) in enumerate(captions, start=1):
+            ranked = [rank, float(f"{probability:.4g}")] if options.top else []
+            judge = rounded if rank == 1 else [""] * len(rounded)  # It reads only the best caption.
+            if options.csv:
+                cells = file, text, round(log_probability, 4), words, *ranked, *judge
+                write_csv_row(sys.stdout, cells)
+            else:
+                print(file, text, *ranked[1:], *judge, sep="\t")
+    sys.stdout.flush()  # A pipe would hold the lines back.
+
+
+def _described(prediction: "Prediction") -> dict[str, Any]:
+    alternatives = [
+        {
+            "caption": own.text,
+            "log_probability": own.log_probability,
+            "probability": own.probability,
+        }
+        for own in prediction.alternatives
+    ]
     return {
-        "image": str(file),
         "caption": prediction.caption,
         "log_probability": prediction.log_probability,
         "concepts": [dataclasses.asdict(concept) for concept in prediction.concepts],
         "edges": [{"from": e.source, "to": e.target, "weight": e.weight} for e in prediction.edges],
+        **({"alternatives": alternatives} if alternatives else {}),
     }

@@ -5,12 +5,17 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from scp_jax.commands.options import add_stage_option
+from scp_jax.commands.options import (
+    add_grounding_options,
+    add_stage_option,
+    path,
+    read_grounding_options,
+)
 from scp_jax.metrics.counts import MISSING
 from scp_jax.runtime import markdown
 from scp_jax.runtime.gcs import location
 
-_SCORES = ("BLEU-4", "ROUGE-L", "CIDEr")
+_HIDDEN = ("BLEU-1", "BLEU-2", "BLEU-3")  # They are in the JSON alone.
 _MEASURES = {
     "distinct_concepts": ("Concepts", ".1f"),
     "concept_precision": ("Precision", ".2f"),
@@ -27,7 +32,17 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         "runs", nargs="+", type=location, metavar="W", help="run folders; the first is the baseline"
     )
     add_stage_option(parser)
-    parser.add_argument("--annotations", default="", metavar="A", help="if the runs' have moved")
+    parser.add_argument(
+        "--annotations", default="", metavar="A", help="the annotations, if they have moved"
+    )
+    parser.add_argument(
+        "--images",
+        type=path,
+        default=None,
+        metavar="DIR",
+        help="the images for --judge, if they have moved",
+    )
+    add_grounding_options(parser)
     add_output_options(parser)
 
 
@@ -39,16 +54,19 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from scp_jax.jobs.compare import compare
 
-    comparison = compare(options.runs, options.split, options.stage, options.annotations)
+    moved = {"annotations": options.annotations, "images": str(options.images or "")}
+    scoring = read_grounding_options(options)
+    comparison = compare(options.runs, options.split, options.stage, moved, scoring)
     print(json.dumps(comparison) if options.json else tables(comparison))
     return 0
 
 
 def tables(comparison: Mapping[str, Any]) -> str:
     groups, first = comparison["groups"], comparison["groups"][0]["name"]
+    shown = [metric for metric in groups[0]["scores"] if metric not in _HIDDEN]
     scores = [
         [group["name"], group["stage"], str(len(group["runs"]))]
-        + [f"{group['scores'][metric]['value']:.1f}" for metric in _SCORES]
+        + [f"{group['scores'][metric]['value']:.1f}" for metric in shown]
         + [
             format(group["measures"][key], style) if key in group["measures"] else "-"
             for key, (_, style) in _MEASURES.items()
@@ -56,16 +74,18 @@ def tables(comparison: Mapping[str, Any]) -> str:
         for group in groups
     ]
     titles = [title for title, _ in _MEASURES.values()]
-    parts = [markdown.table(["Run", "Stage", "Seeds", *_SCORES, *titles], scores)]
+    parts = [markdown.table(["Run", "Stage", "Seeds", *shown, *titles], scores)]
     note = f"On {comparison['images']:,} {comparison['split']} pictures."
     if missing := comparison.get(MISSING):
         note += f" The scores lack {missing:,} more, which not every run has captioned."
     if differences := [d for d in comparison["differences"] if d["baseline"] == first]:
-        rows = [[d["group"], *(_interval(**d["scores"][m]) for m in _SCORES)] for d in differences]
-        parts.append(markdown.table([f"Against {first}", *_SCORES], rows))
+        rows = [[d["group"], *(_interval(**d["scores"][m]) for m in shown)] for d in differences]
+        parts.append(markdown.table([f"Against {first}", *shown], rows))
         note += f" A star marks a {comparison['confidence']:.0%} interval that excludes zero."
         if any(len(group["runs"]) == 1 for group in groups):
             note += " Where there is one seed, the luck of training is not in the interval."
+    if biased := [group["name"] for group in groups if group.get("judge_is_extractor")]:
+        note += f" The judge is the extractor of {', '.join(biased)}, and may favour that."
     return "\n\n".join([*parts, note])
 
 

@@ -7,12 +7,13 @@ from scp_jax.commands.options import (
     add_column_options,
     add_model_options,
     add_scoring_options,
+    check_output,
     path,
     read_dataset,
     read_model_options,
     read_scoring_options,
 )
-from scp_jax.commands.tables import print_scores
+from scp_jax.commands.scoring import report_scores
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.files import write_json
 
@@ -56,6 +57,8 @@ def run(options: argparse.Namespace) -> int:
     from scp_jax.jobs.evaluate import evaluate_split
 
     scoring = read_scoring_options(options)
+    for output in (options.output, options.per_image):
+        check_output(output, options.annotations, options.instances)
     changes = read_model_options(options) | {"data.regions": options.regions}
     if options.skip_unusable:
         changes |= {"data.skip_unusable": True, "data.max_skipped": 0.999}
@@ -66,13 +69,17 @@ def run(options: argparse.Namespace) -> int:
         own = absolute_annotations(options.annotations) == models[0].run.config.data.annotations
         if not (split or other.has_splits or own):
             split = "all"
-        if not other.examples and not options.output:
+        if not (other.examples or options.output or scoring.judge):
             raise UserError(
-                f"{options.annotations} has no captions to score by. Add --output FILE."
+                f"{options.annotations} has no captions to score by. Add --output FILE or --judge."
             )
-    evaluation = evaluate_split(models, split or "test", other)
+    dataset = other or models[0].own_data()
+    evaluation = evaluate_split(models, split or "test", dataset, is_own=other is None)
     if options.output:
         write_json(options.output, evaluation.coco_results())
-    scored = sum(bool(example.captions) for example in evaluation.examples)
-    print_scores(evaluation.scores(scoring), scored or len(evaluation.examples), options.json)
+    pairs = [*zip(evaluation.examples, evaluation.predictions, strict=True)]
+    examples, predictions = zip(*[pair for pair in pairs if pair[0].captions] or pairs, strict=True)
+    captions, features = [p.caption for p in predictions], {m.name: m.run.features for m in models}
+    scored = dataset.with_examples(examples)
+    report_scores(options, scoring, scored, captions, evaluation.counts, features)
     return 0

@@ -20,7 +20,7 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    config, workdir = read_config(options), read_workdir(options)
+    config = read_config(options, workdir := read_workdir(options))
     shard = None if options.shard is None else Shard.parse(options.shard, "--shard")
     from scp_jax.data.sources import load_dataset, with_absolute_paths
     from scp_jax.jobs.extract import prepare_features

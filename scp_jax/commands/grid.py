@@ -30,7 +30,7 @@ def run(options: argparse.Namespace) -> int:
     workdir = read_workdir(options)
     overrides = {"data.features": str(workdir / "features")} | read_overrides(options)
     only = [name.strip() for name in options.only.split(",")] if options.only else None
-    configs = read_grid(options.config, overrides, only)
+    configs = read_grid(options.config, overrides, only, workdir)
 
     import jax
 

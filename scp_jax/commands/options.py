@@ -1,10 +1,12 @@
 """The options that several commands share."""
 
 import argparse
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from scp_jax.commands.tables import ROW_FORMATS
 from scp_jax.config_files import find_config, load_config, shipped_configs
 from scp_jax.runtime.errors import UserError, choose
 from scp_jax.runtime.gcs import location
@@ -68,6 +70,15 @@ def path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def check_output(output: Path | None, *inputs: object) -> None:
+    """Refuses to write over a file that the command reads."""
+    from scp_jax.data.annotations.read import annotation_paths
+
+    read = (file for text in inputs if text for file in annotation_paths(str(text)))
+    if output and output.exists() and any(file.exists() and output.samefile(file) for file in read):
+        raise UserError(f"{output} is read by this command, and would be lost. Give another name.")
+
+
 def read_workdir(options: argparse.Namespace) -> Path:
     return options.workdir or Path("runs") / find_config(options.config).stem
 
@@ -77,8 +88,8 @@ def read_overrides(options: argparse.Namespace) -> dict[str, str]:
     return {flag.removeprefix(_OVERRIDE): v for flag, v in given if flag.startswith(_OVERRIDE)}
 
 
-def read_config(options: argparse.Namespace) -> "Config":
-    return load_config(options.config, read_overrides(options))
+def read_config(options: argparse.Namespace, workdir: Path | None = None) -> "Config":
+    return load_config(options.config, read_overrides(options), workdir)
 
 
 def add_column_options(parser: argparse.ArgumentParser) -> None:
@@ -99,9 +110,46 @@ def read_dataset(
     return read_annotations(paths, images, columns)
 
 
+def add_judge_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--judge",
+        default="",
+        type=str.lower,
+        choices=("clip", "siglip", "siglip2"),
+        help="also score how well each caption fits its image; clip gives CLIPScore",
+    )
+
+
+def add_grounding_options(parser: argparse.ArgumentParser) -> None:
+    add_judge_option(parser)
+    parser.add_argument(
+        "--instances",
+        default="",
+        metavar="FILE",
+        help="also score hallucinated objects (CHAIR), from COCO's instance annotations",
+    )
+
+
+def read_grounding_options(options: argparse.Namespace) -> "Scoring":
+    from scp_jax.data.annotations.read import annotation_paths
+    from scp_jax.metrics.scores import Scoring
+
+    for file in annotation_paths(options.instances):
+        if not file.is_file():
+            raise UserError(f"--instances: {file} is not a file. Check its name.")
+    return Scoring(instances=options.instances, judge=options.judge)
+
+
 def add_scoring_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--metrics", default="bleu,rouge,cider,meteor,spice", help="(default: %(default)s)"
+    )
+    add_grounding_options(parser)
+    parser.add_argument(
+        "--per-image",
+        type=path,
+        metavar="FILE",
+        help="also write each image's scores to this .csv, .json or .jsonl file",
     )
     parser.add_argument(
         "--official", action="store_true", help="tokenize with Stanford's Java tokenizer"
@@ -113,7 +161,7 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
 
 
 def read_scoring_options(options: argparse.Namespace) -> "Scoring":
-    from scp_jax.metrics.scores import METRICS, Scoring
+    from scp_jax.metrics.scores import METRICS
 
     known = {
         spelling.lower(): name for name, entry in METRICS.items() for spelling in (name, entry[0])
@@ -121,5 +169,17 @@ def read_scoring_options(options: argparse.Namespace) -> "Scoring":
     names = options.metrics.lower().replace(",", " ").split() or [""]
     if options.time_limit is not None and not 0 < options.time_limit < 1e7:
         raise UserError("--time-limit must be a number of seconds above 0, such as 600.")
-    metrics = tuple(choose(known, name, "--metrics") for name in names)
-    return Scoring(metrics, options.official, options.time_limit)
+    if (file := options.per_image) and (file.is_dir() or file.suffix.lower() not in ROW_FORMATS):
+        raise UserError(f"--per-image cannot write {file}. Give a .csv, .json or .jsonl file.")
+    metrics = tuple(
+        choose(known | {n: n for n in ("chair", "clipscore")}, n, "--metrics") for n in names
+    )
+    if "chair" in metrics and not options.instances:
+        raise UserError("CHAIR needs COCO's instance annotations. Add --instances FILE.")
+    return dataclasses.replace(
+        read_grounding_options(options),
+        metrics=metrics,
+        official=options.official,
+        time_limit=options.time_limit,
+        judge=options.judge or ("clip" if "clipscore" in metrics else ""),
+    )

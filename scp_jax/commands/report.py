@@ -2,7 +2,7 @@
 
 import argparse
 
-from scp_jax.commands.options import add_stage_option
+from scp_jax.commands.options import add_grounding_options, add_stage_option, read_grounding_options
 from scp_jax.runtime.gcs import location
 
 
@@ -10,6 +10,7 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument("workdir", type=location, metavar="W", help="the run folder")
     parser.add_argument("--output", type=location, metavar="FILE", help="(default: W/report.html)")
     add_stage_option(parser)
+    add_grounding_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -17,6 +18,6 @@ def run(options: argparse.Namespace) -> int:
 
     target = options.output or options.workdir / "report.html"
     page.check_target(target)
-    page.write_run_page(target, options.workdir, options.stage)
+    page.write_run_page(target, options.workdir, options.stage, read_grounding_options(options))
     print(target)
     return 0

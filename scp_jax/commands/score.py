@@ -1,46 +1,71 @@
-"""Scores any system's captions against references."""
+"""Scores any system's captions, against references or against the images."""
 
 import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from scp_jax.commands.options import (
     add_column_options,
     add_scoring_options,
+    check_output,
     path,
     read_dataset,
     read_scoring_options,
 )
-from scp_jax.commands.tables import print_scores
+from scp_jax.commands.scoring import report_scores
 from scp_jax.metrics.counts import MISSING
 from scp_jax.runtime.errors import UserError
 
+if TYPE_CHECKING:
+    from scp_jax.data.dataset import Dataset
+
 
 def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
-    parser.add_argument("--references", required=True, metavar="R", help="any annotation file")
+    parser.add_argument("--references", metavar="R", help="the annotations, in any layout")
     parser.add_argument(
         "--candidates",
         required=True,
         type=path,
         metavar="C",
-        help="one caption a picture: COCO results, a table or JSON lines",
+        help="the captions to score, one for each image: COCO results, a table or JSON lines",
     )
+    parser.add_argument("--images", type=path, metavar="DIR", help="the images, for --judge")
     add_scoring_options(parser)
     add_column_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     from scp_jax.data.annotations.candidates import read_candidates
-    from scp_jax.metrics.scores import score_captions
 
     scoring = read_scoring_options(options)
-    references = read_dataset([options.references], None, options).checked()
+    check_output(options.per_image, options.candidates, options.references, options.instances)
+    if options.references:
+        references = read_dataset([options.references], options.images, options).checked()
+        if not references.examples:
+            raise UserError(f"{options.references} has no captions. Give the reference captions.")
+    elif scoring.judge and options.images and not scoring.instances:
+        references = _uncaptioned(options.images)
+    else:
+        raise UserError(
+            "Give --references. Only a judge scores without them: --judge clip --images DIR."
+        )
     examples, captions = zip(*read_candidates(options.candidates, references), strict=True)
-    scores = score_captions(captions, [example.captions for example in examples], scoring)
-    if not scores:
-        raise UserError("No metric could be computed, for the reasons above.")
+    missing = 0
     # Candidates for one named split are taken for that split's.
     if len(splits := {e.split for e in examples}) == 1 and all(e.is_required for e in examples):
         split = splits.pop()
-        if missing := len(references.split(split)) + references.missing(split) - len(examples):
-            scores[MISSING] = missing
-    print_scores(scores, len(examples), options.json)
+        missing = len(references.split(split)) + references.missing(split) - len(examples)
+    report_scores(
+        options, scoring, references.with_examples(examples), captions, {MISSING: missing}
+    )
     return 0
+
+
+def _uncaptioned(folder: Path) -> "Dataset":
+    from scp_jax.data.dataset import Dataset, Example
+    from scp_jax.data.pictures import PictureFolder, pictures_below
+
+    if not (names := [file.relative_to(folder).as_posix() for file in pictures_below(folder)]):
+        raise UserError(f"{folder} holds no pictures. Give --images the folder of the images.")
+    examples = tuple(Example(name, name, "train", ()) for name in names)
+    return Dataset((), PictureFolder(folder), uncaptioned=examples)

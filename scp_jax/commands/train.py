@@ -29,7 +29,7 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    config, workdir = read_config(options), read_workdir(options)
+    config = read_config(options, workdir := read_workdir(options))
     host = Shard.parse(options.host, "--host") if options.host else None
     if (host or options.coordinator) and not (
         host and _ADDRESS.fullmatch(options.coordinator or "")

@@ -1,6 +1,7 @@
 """The training captions as a model searches them: their vectors and concepts, without the text."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,7 +45,8 @@ class CaptionIndex:
         vectors, sketches = self._exact
         own = unit(pooled[:, :SKETCH]) @ sketches.T > _SAME_PICTURE
         distances = np.where(own, np.inf, -pooled.astype(np.float32) @ vectors.T)
-        count = min(self.neighbours, len(vectors))
+        # In a small index, only the nearest few are about the same thing.
+        count = min(self.neighbours, math.isqrt(len(vectors)))
         shares = np.zeros((len(pooled), self.concepts), np.float16)
         for row, nearest in enumerate(np.argpartition(distances, count - 1)[:, :count]):
             found = self.captions.concepts[nearest[~own[row, nearest]]]

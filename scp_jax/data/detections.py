@@ -4,6 +4,7 @@ import json
 import logging
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from jaxtyping import Float
 from PIL import Image
 
 from scp_jax.data.annotations.rows import read_annotation_text
-from scp_jax.data.dataset import SPLITS, Dataset
+from scp_jax.data.dataset import SPLITS, Dataset, Example
 from scp_jax.data.images import upright_size
 from scp_jax.data.keys import PictureKeys
 from scp_jax.data.pictures import Picture
@@ -99,6 +100,36 @@ def read_detections(path: Path, dataset: Dataset, min_score: float) -> dict[str,
         shares = (np.array(boxes) / np.tile(size, 2)).clip(0, 1).astype(np.float32)
         detections[name] = Detections(labels, shares, size[0] / size[1])
     return detections
+
+
+def read_labels(paths: Sequence[Path], examples: Sequence[Example]) -> list[set[str]]:
+    """Reads which of COCO's objects each example shows, from COCO's instance annotations."""
+    keys, labels = PictureKeys(examples), defaultdict[str | None, set[str]](set)
+    for path in paths:
+        entries, images, categories = _sections(path)
+        names = {key: keys.find(i.get("file_name", key), str(path)) for key, i in images.items()}
+        names = {key: name or keys.find(key, str(path)) for key, name in names.items()}
+        for number, entry in enumerate(entries, start=1):
+            place = f"{path}, annotation {number}"
+            try:
+                key, label = str(entry["image_id"]), categories[str(entry["category_id"])]
+            except (KeyError, TypeError):
+                raise UserError(
+                    f"{place}: expected an 'image_id' and a 'category_id' of 'categories', found "
+                    f"{str(entry)[:80]}. Give a file such as COCO's instances_val2014.json."
+                ) from None
+            if label not in COCO_NAMES.values():
+                raise UserError(f"{place}: CHAIR knows COCO's 80 objects. Rename {label!r} to one.")
+            if key not in names:
+                names[key] = keys.find(key, place)
+            labels[names[key]].add(label)
+        labels.update({name: labels[name] for name in names.values()})  # Some show no object.
+    if absent := [example.name for example in examples if example.name not in labels]:
+        raise UserError(
+            f"{some_of(paths)} lacks {some_of(absent)}. Give --instances every file of these "
+            "pictures, with commas between them. List a picture with no object under 'images'."
+        )
+    return [labels[example.name] for example in examples]
 
 
 def _read(path: Path) -> str:

@@ -15,8 +15,8 @@ from scp_jax.text.vocabulary import SPECIAL_TOKENS
 _LEAST_CHANCE = 0.02
 
 
-def most_agreed(candidates: Hypotheses, search: Search, samples: int) -> Hypotheses:
-    """The one candidate of each picture that is most like at least `samples` drawn captions."""
+def most_agreed(candidates: Hypotheses, search: Search, samples: int, keep: int = 1) -> Hypotheses:
+    """The `keep` candidates of each picture that are most like `samples` drawn ones, best first."""
 
     def agreement(key: Array) -> Float[Array, "batch candidates"]:
         # Every picture has the same key, so that its caption does not depend on its batch.
@@ -26,8 +26,8 @@ def most_agreed(candidates: Hypotheses, search: Search, samples: int) -> Hypothe
     # A beam's worth at a time, so that more samples need no more memory.
     keys = jax.random.split(jax.random.key(0), -(-samples // search.beams))
     totals = jax.lax.map(agreement, keys).sum(axis=0)
-    best = jnp.where(candidates.log_probabilities > -jnp.inf, totals, -1).argmax(axis=1)
-    return Hypotheses(*(values[jnp.arange(search.batch), best, None] for values in candidates))
+    best = jax.lax.top_k(jnp.where(candidates.log_probabilities > -jnp.inf, totals, -1), keep)[1]
+    return Hypotheses(*(values[jnp.arange(search.batch)[:, None], best] for values in candidates))
 
 
 def similarity(

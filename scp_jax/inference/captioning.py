@@ -1,9 +1,12 @@
 """Captions raw pictures with a trained model."""
 
 import functools
+import itertools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,7 +19,7 @@ from scp_jax.data.images import upright
 from scp_jax.data.inputs import stack_pictures
 from scp_jax.data.pictures import PictureFile, PictureFolder
 from scp_jax.data.store import Regions
-from scp_jax.inference.prediction import Prediction
+from scp_jax.inference.prediction import Output, Prediction, Predictor
 from scp_jax.inference.steering import SteeredPredictor, steering_for
 from scp_jax.inference.trained import TrainedModel
 from scp_jax.runtime.errors import UserError
@@ -26,7 +29,7 @@ from scp_jax.vision.extractors import Extractor
 
 class PictureCaptioner:
     def __init__(self, model: TrainedModel) -> None:
-        config, predictor = model.run.config, model.predictor
+        config = model.run.config
         if config.extractor.name == IMPORTED:
             raise UserError(
                 f"{model.name} was trained on imported region features, so it cannot caption a "
@@ -35,39 +38,51 @@ class PictureCaptioner:
             )
         self.model, self._extractor = model, Extractor(config.extractor, config.precision)
         model.check_features(self._extractor.spec)
-        self._params = predictor.prepare(model.params)
-        self._steered = SteeredPredictor(
-            model.run, predictor.devices, attention=predictor.attention
+        self._params = model.predictor.prepare(model.params)
+        self._predictor = functools.cache(
+            lambda kind, output: kind(model.run, model.predictor.devices, output=output)
         )
 
     def __call__(
         self,
-        pictures: Sequence[Path | Image.Image],
+        pictures: Iterable[Path | Image.Image],
         wanted: Sequence[str] = (),
         unwanted: Sequence[str] = (),
+        output: Output | None = None,
     ) -> Iterator[Prediction | UserError]:
-        """A result for each picture, in order. One that cannot be read gives its error."""
-        run, predictor, steering = self.model.run, self.model.predictor, None
+        """Yields a result for each picture, as it is made. An unreadable one gives its error."""
+        run, steering = self.model.run, None
         if wanted or unwanted:
             steering = steering_for(wanted, unwanted, run.language, run.config.text.max_words)
-        names = [str(p) if isinstance(p, Path) else f"Picture {n}" for n, p in enumerate(pictures)]
-        examples = tuple(Example(name, name, "test", ()) for name in names)
+        predictor = self._predictor(SteeredPredictor if steering else Predictor, output)
+        named: Iterator[tuple[str, Path | Image.Image]] = (
+            (str(p) if isinstance(p, Path) else f"Picture {n}", p) for n, p in enumerate(pictures)
+        )
+        # Detections are matched with all the names at once.
+        at_once = None if run.model.reads_objects else self._extractor.batch_size
+        first = list(itertools.islice(named, at_once))
+        examples = tuple(Example(name, name, "test", ()) for name, _ in first)
         objects = self.model.objects(Dataset(examples, PictureFolder(Path())), own_data=False)
-        batch_size = min(self._extractor.batch_size, max(len(pictures), 1))
+        batch_size = min(self._extractor.batch_size, max(len(first), 1))
         rows = predictor.devices.local_rows(batch_size)
 
         def search(good: Sequence[tuple[str, np.ndarray]]) -> list[Prediction]:
             features = self._extractor([pixels for _, pixels in good], batch_size)
-            named = [(name, Regions(own)) for (name, _), own in zip(good, features, strict=True)]
-            batch = stack_pictures(named, rows, run.features, objects, self.model.index)
-            if steering is None:
-                return predictor(self._params, batch, len(good))
-            each = jax.tree.map(lambda own: own[None].repeat(rows, axis=0), steering)
-            return self._steered(self._params, (batch, each), len(good))
+            regions = [(name, Regions(own)) for (name, _), own in zip(good, features, strict=True)]
+            batch: Any = stack_pictures(regions, rows, run.features, objects, self.model.index)
+            if steering:
+                batch = batch, jax.tree.map(lambda own: own[None].repeat(rows, axis=0), steering)
+            pairs = zip(predictor(self._params, batch, len(good)), features, strict=True)
+            has_pooled = run.features.pooled_vector
+            return [replace(p, pooled=own[-1].copy() if has_pooled else None) for p, own in pairs]
 
-        load = functools.partial(self._pixels, threading.Lock())
-        loaded = prefetch(load, zip(names, pictures, strict=True), ahead=2 * batch_size)
-        for batch in chunks(zip(names, loaded, strict=True), batch_size):
+        reading = threading.Lock()
+        loaded = prefetch(
+            lambda pair: (pair[0], self._pixels(reading, *pair)),
+            itertools.chain(first, named),
+            ahead=2 * batch_size,
+        )
+        for batch in chunks(loaded, batch_size):
             good = [(name, item) for name, item in batch if not isinstance(item, UserError)]
             predictions = iter(search(good) if good else ())
             yield from (
@@ -75,9 +90,9 @@ class PictureCaptioner:
             )
 
     def _pixels(
-        self, reading: threading.Lock, named: tuple[str, Path | Image.Image]
+        self, reading: threading.Lock, name: str, picture: Path | Image.Image
     ) -> UInt8[np.ndarray, "size size 3"] | UserError:
-        (name, picture), preprocessing = named, self._extractor.preprocessing
+        preprocessing = self._extractor.preprocessing
         try:
             if isinstance(picture, Path):
                 return preprocessing.pixels(PictureFile(picture).read(), name)

@@ -1,5 +1,7 @@
 """From features to captions and concept graphs that people can read."""
 
+import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
@@ -13,13 +15,18 @@ from scp_jax.config import DecodeConfig
 from scp_jax.decoding.beam import beam_search
 from scp_jax.decoding.consensus import most_agreed
 from scp_jax.decoding.ensemble import ensemble
-from scp_jax.decoding.search import Search
+from scp_jax.decoding.search import Hypotheses, Search
 from scp_jax.inference.policy import Policy, as_captions
 from scp_jax.models.interface import ConceptGraph, Memory
 from scp_jax.runtime.devices import Devices
+from scp_jax.runtime.errors import UserError
 from scp_jax.storage.description import Run
 from scp_jax.text.lexicon import NO_EDGE
-from scp_jax.text.vocabulary import decode
+from scp_jax.text.spelling import as_sentences
+from scp_jax.text.tokenizer import detokenize
+from scp_jax.text.vocabulary import tokens_of
+
+MAX_TOP = 64  # As the widest beam.
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,29 @@ class Edge:
 
 
 @dataclass(frozen=True)
+class Alternative:
+    text: str
+    log_probability: float
+
+    @property
+    def probability(self) -> float:
+        return math.exp(self.log_probability)
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a prediction gives beyond its best caption in lower case."""
+
+    attention: bool = False
+    sentence: bool = False
+    top: int = 0  # How many alternatives.
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.top, int) and 0 <= self.top <= MAX_TOP):
+            raise UserError(f"top must be a whole number from 1 to {MAX_TOP}, not {self.top!r}.")
+
+
+@dataclass(frozen=True)
 class Prediction:
     caption: str
     log_probability: float
@@ -46,6 +76,8 @@ class Prediction:
     node_edges: int | None = None  # Joined pairs of nodes, before nodes with one name are merged.
     attention: tuple[tuple[str, np.ndarray], ...] = ()  # If asked for: each word's, over regions.
     boxes: np.ndarray | None = None  # Of those regions, where they are imported and have any.
+    alternatives: tuple[Alternative, ...] = ()  # If asked for. The first is the caption.
+    pooled: np.ndarray | None = None  # Of a raw picture, if the extractor gives that vector.
 
     @classmethod
     def from_tuple(
@@ -63,10 +95,10 @@ class Predictor:
         run: Run,
         devices: Devices,
         decode: DecodeConfig | None = None,
-        attention: bool = False,
+        output: Output | None = None,
     ) -> None:
         self.run, self.devices, self.decode = run, devices, decode or run.config.decode
-        self.attention, self.search = attention, devices.compile_map(self.search_rows)
+        self.output, self.search = output or Output(), devices.compile_map(self.search_rows)
         self.convert = jax.jit(self._convert)
 
     def prepare(self, params: Any) -> Any:
@@ -76,40 +108,38 @@ class Predictor:
     def __call__(self, params: Any, pictures: Any, count: int) -> list[Prediction]:
         """Captions the first `count` rows. Batches of one size share one compilation."""
         results, concepts = self.search(params, pictures), self.run.language.concepts
-        vocabulary, divide = self.run.language.vocabulary, self.run.config.text.divide == "words"
         predictions = []
         for row in range(count):
             hypotheses, graph, detected, attention = jax.tree.map(
                 lambda rows, row=row: rows[row], results
             )
-            caption = decode(hypotheses.words[0].tolist(), vocabulary, divide)
+            best, *others = self._alternatives(hypotheses)
             described: tuple[Any, ...] = ()
             if graph is not None:
                 described = _describe(graph, concepts)
             elif detected is not None:
                 pairs = zip(*detected, strict=True)
                 described = (tuple(Concept(concepts[n], float(chance)) for n, chance in pairs),)
-            prediction = Prediction(caption, float(hypotheses.log_probabilities[0]), *described)
+            prediction = Prediction(best.text, best.log_probability, *described)
+            if self.output.top:
+                prediction = replace(prediction, alternatives=(best, *others)[: self.output.top])
             if attention is not None:
-                words = (decode([word], vocabulary) for word in hypotheses.words[0])
-                looks = tuple(pair for pair in zip(words, attention, strict=True) if pair[0])
-                prediction = replace(prediction, attention=looks)
+                words = (detokenize([token]) for token in self._tokens(hypotheses.words[0]))
+                prediction = replace(prediction, attention=(*zip(words, attention, strict=False),))
             predictions.append(prediction)
         return predictions
 
     def search_rows(self, params: Any, pictures: Any) -> Any:
-        decode = self.decode
-        memory, search = self._begin(params, pictures, decode.beam_size)
-        keep = decode.beam_size if decode.samples else 1
+        decode, top = self.decode, self.output.top
+        beams = max(decode.beam_size, top)
+        memory, search = self._begin(params, pictures, beams)
+        keep = beams if decode.samples or top else 1
         hypotheses, attention = beam_search(search, keep, decode.length_penalty), None
-        if keep > 1:
-            hypotheses = most_agreed(hypotheses, search, decode.samples)
-        if self.attention:
-            attention = (
-                Policy(self.run.model, params)
-                .score(memory, as_captions(hypotheses.words))
-                .attention
-            )
+        if decode.samples and keep > 1:
+            hypotheses = most_agreed(hypotheses, search, decode.samples, keep if top else 1)
+        if self.output.attention:
+            best = as_captions(hypotheses.words[:, :1])
+            attention = Policy(self.run.model, params).score(memory, best).attention
         # The host has no use for the large arrays.
         return (
             hypotheses,
@@ -117,6 +147,22 @@ class Predictor:
             memory.detected and (memory.detected.concepts, memory.detected.confidence),
             attention,
         )
+
+    def _alternatives(self, found: Hypotheses) -> list[Alternative]:
+        """One picture's captions. In a script without spaces, two may read the same."""
+        divide, distinct = self.run.config.text.divide == "words", dict[str, float]()
+        for words, log_probability in zip(*found, strict=True):
+            if np.isfinite(log_probability) or not distinct:
+                distinct.setdefault(detokenize(self._tokens(words), divide), float(log_probability))
+        return list(starmap(Alternative, distinct.items()))
+
+    def _tokens(self, words: Any) -> list[str]:
+        tokens = tokens_of(words.tolist(), self.run.language.vocabulary)
+        return as_sentences(tokens, self._spellings) if self.output.sentence else tokens
+
+    @functools.cached_property
+    def _spellings(self) -> dict[str, str]:
+        return dict(self.run.language.spellings)
 
     def _convert(self, params: Any) -> Any:
         return ops.prepare(params, self.run.matrices, self.devices.on_cpu)

@@ -9,7 +9,7 @@ from scp_jax.data.dataset import Dataset
 from scp_jax.data.objects import DetectedObjects, ObjectSource
 from scp_jax.data.sources import load_dataset
 from scp_jax.data.store import FeatureSpec
-from scp_jax.inference.prediction import Predictor
+from scp_jax.inference.prediction import Output, Predictor
 from scp_jax.runtime.devices import Devices
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage.saved_model import open_model
@@ -34,7 +34,7 @@ class TrainedModel:
         self.trained_on = saved.trained_on
         self.params = dataclasses.replace(saved, run=self.run).params()
         self.index = saved.index()
-        self.predictor = Predictor(self.run, Devices(), attention=attention)
+        self.predictor = Predictor(self.run, Devices(), output=Output(attention))
 
     def own_data(self) -> Dataset:
         if self.run_folder is None:

@@ -1,10 +1,9 @@
 """Finished runs side by side, with the seeds of one config as a group."""
 
-import dataclasses
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,15 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from scp_jax.config import CAPTION_STAGES, DataConfig, flatten
+from scp_jax.config import CAPTION_STAGES, DataConfig, changed, flatten
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.sources import load_dataset
+from scp_jax.data.store import FeatureSpec
+from scp_jax.jobs.grounding import Grounding
 from scp_jax.metrics.counts import MISSING
 from scp_jax.metrics.diagnostics import variety
+from scp_jax.metrics.score import quotient
+from scp_jax.metrics.scores import Scoring
 from scp_jax.metrics.significance import (
     CONFIDENCE,
     interval,
@@ -46,6 +49,7 @@ class _Text:
     references: dict[int | str, list[str]]  # Of the compared split, by id.
     training: frozenset[str]
     size: int  # Of the split, with the pictures that have no captions.
+    dataset: Dataset
 
 
 @dataclass(frozen=True)
@@ -53,21 +57,26 @@ class _Scored:
     folder: Path
     stage: str
     seed: int
+    features: FeatureSpec
     experiment: object  # Equal for the seeds of one config.
     statistics: Float[np.ndarray, "pictures 12"]
     measures: dict[str, float]
 
 
 def compare(
-    folders: Sequence[Path], split: str = "test", stage: str | None = None, annotations: str = ""
+    folders: Sequence[Path],
+    split: str = "test",
+    stage: str | None = None,
+    moved: Mapping[str, str] | None = None,
+    scoring: Scoring | None = None,
 ) -> dict[str, Any]:
-    """Returns the JSON of docs/experiments.md. `annotations` replace the runs' own, if moved."""
+    """Returns the JSON of docs/experiments.md. `moved` has new values for keys of `data`."""
     texts: dict[DataConfig, _Text] = {}
     read = []
     for folder in folders:
         run = RunFolder(folder).read()
-        data = dataclasses.replace(run.config.data, features="", images="")
-        data = dataclasses.replace(data, annotations=annotations or data.annotations)
+        changes = {f"data.{key}": value for key, value in (moved or {}).items() if value}
+        data = changed(run.config, {"data.features": "", **changes}).data
         if data not in texts:
             texts[data] = _tokenized(load_dataset(data, folder), split)
         if texts[data].references != (first := next(iter(texts.values()))).references:
@@ -88,6 +97,12 @@ def compare(
     ]
 
     draws = scores_of(resampled_means(np.stack([run.statistics for run in runs])))
+    by_id = {example.image_id: example for example in first.dataset.split(split)}
+    shared = first.dataset.with_examples([by_id[image] for image in ids])
+    grounding = Grounding(shared, scoring or Scoring())
+    ratios = [grounding.ratios([captions[image] for image in ids]) for *_, captions in read]
+    for metric in ratios[0]:
+        draws[metric] = 100 * quotient(resampled_means(np.stack([own[metric] for own in ratios])))
     places = _groups(runs)
     groups = dict(zip(_names([[runs[i] for i in own] for own in places]), places, strict=True))
 
@@ -97,15 +112,18 @@ def compare(
             for metric, values in draws.items()
         }
 
+    judged = scoring and scoring.judge
+
     def describe(name: str) -> dict[str, Any]:
         own = [runs[i] for i in groups[name]]
-        shared = [key for key in own[0].measures if all(key in run.measures for run in own)]
+        measures = [key for key in own[0].measures if all(key in run.measures for run in own)]
         return {
             "name": name,
             "stage": "/".join(name for name in CAPTION_STAGES if name in {r.stage for r in own}),
             "runs": [{"folder": str(r.folder), "seed": r.seed, "stage": r.stage} for r in own],
             "scores": intervals(name),
-            "measures": {key: sum(run.measures[key] for run in own) / len(own) for key in shared},
+            "measures": {key: sum(run.measures[key] for run in own) / len(own) for key in measures},
+            **({"judge_is_extractor": grounding.favours(own[0].features)} if judged else {}),
         }
 
     return {
@@ -126,6 +144,7 @@ def _tokenized(dataset: Dataset, split: str) -> _Text:
         {e.image_id: sorted(map(spaced_tokens, e.captions)) for e in dataset.split(split)},
         frozenset(spaced_tokens(caption) for e in dataset.split("train") for caption in e.captions),
         len(dataset.split(split)) + dataset.missing(split),
+        dataset,
     )
 
 
@@ -161,6 +180,7 @@ def _score(
         folder,
         stage,
         run.config.seed,
+        run.features,
         (last, settings, run.features, text.training),
         picture_statistics(candidates, [text.references[image] for image in captions]),
         Results(folder).diagnostics(stage, split) | variety(candidates, text.training),

@@ -26,8 +26,10 @@ _SCORED_SPLITS = ("val", "test")
 _SAMPLES_SHOWN = 4
 
 
-def evaluate_split(models: Sequence[TrainedModel], split: str, other: Dataset | None) -> Evaluation:
-    """Captions a split, or "all", of `other`, or else of the first model's own data."""
+def evaluate_split(
+    models: Sequence[TrainedModel], split: str, dataset: Dataset, is_own: bool
+) -> Evaluation:
+    """Captions a split of `dataset`, or "all". It `is_own` if it is the first model's own data."""
     first = models[0]
     for model in models:
         if model.run.language.vocabulary != first.run.language.vocabulary:
@@ -35,9 +37,9 @@ def evaluate_split(models: Sequence[TrainedModel], split: str, other: Dataset | 
                 f"{model.name} and {first.name} have different vocabularies. An "
                 "ensemble's models need the same training captions and text.min_count."
             )
-    dataset, inputs = other or first.own_data(), []
+    inputs = []
     # A test server wants a caption for every picture, with references or without.
-    examples = dataset.examples + (other.uncaptioned if other else ())
+    examples = dataset.examples + (() if is_own else dataset.uncaptioned)
     dataset = dataset.with_examples([e for e in examples if split in (e.split, "all")])
     if not dataset.examples:
         present = ", ".join(sorted({example.split for example in examples}))
@@ -48,7 +50,7 @@ def evaluate_split(models: Sequence[TrainedModel], split: str, other: Dataset | 
         for model in models:
             config = model.run.config
             own = model.run_folder and config.data.annotations == first.run.config.data.annotations
-            if other or not own:
+            if not (is_own and own):
                 kind = [each.run.features for each in models].index(model.run.features)
                 config = changed(config, {"data.features": f"{scratch}/{kind}"})
             read, dataset = _inputs(model, dataset, config)

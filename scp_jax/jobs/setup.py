@@ -1,6 +1,7 @@
 """The quick part of a training job, so that a mistake shows before the long work starts."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from scp_jax.storage.training_data import TrainingData
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.language import build_language
 from scp_jax.text.settings import Captions, as_begun, settle
+from scp_jax.text.spelling import usual_spellings
 from scp_jax.training.optimizer import OPTIMIZERS
 from scp_jax.training.reward import REWARDS
 
@@ -60,9 +62,8 @@ def set_up(config: Config, workdir: Path) -> Setup:
 
     parent = start.run if start else begun if config.model.start_from else None
     # Words are counted before any picture is skipped, so that mending one changes no id.
-    text, corpus = settle(
-        config.text, training_captions(dataset, config), parent.config.text if parent else None
-    )
+    captions = training_captions(dataset, config)
+    text, corpus = settle(config.text, captions, parent.config.text if parent else None)
     config = replace(config, text=text)
     language, spec = (
         build_language(corpus, text, parent.language if parent else None),
@@ -79,7 +80,10 @@ def set_up(config: Config, workdir: Path) -> Setup:
         )
     folder.check_can_continue(Run(config, language, spec))
     # Added pictures may reorder the words, and the weights need their old ids.
-    run = Run(config, begun.language if begun else language, spec)
+    language = begun.language if begun else language
+    texts, divide = chain.from_iterable(captions.values()), text.divide == "words"
+    spellings = usual_spellings(texts, language.vocabulary, divide, language.spellings)
+    run = Run(config, replace(language, spellings=spellings), spec)
     if not set(CAPTION_STAGES) & set(folder.begun_stages()):
         data = data.inheriting(_check_copied_detector(run))
     if not (begun or config.data.skip_unusable):

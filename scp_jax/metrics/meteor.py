@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from scp_jax.metrics.java import java, one_line, shipped
+from scp_jax.metrics.score import Score
 
 
 def meteor(
     candidates: Sequence[str], references: Sequence[Sequence[str]], seconds: float
-) -> dict[str, float]:
+) -> dict[str, Score]:
     shipped("meteor/data/paraphrase-en.gz")
     program = ("-Xmx2G", "-jar", shipped("meteor/meteor-1.5.jar"), "-", "-", "-stdio")
     with java((*program, "-l", "en", "-norm"), seconds) as process:
@@ -26,4 +27,4 @@ def meteor(
         statistics = [ask("SCORE", [*truth, candidate]) for candidate, truth in pairs]
         # A score for each picture comes first, then the one for all of them.
         scores = [ask("EVAL", statistics), *(answers.readline() for _ in statistics)]
-        return {"METEOR": float(scores[-1])}
+        return {"METEOR": Score(float(scores[-1]), [*map(float, scores[:-1])])}

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pycocoevalcap.bleu.bleu import Bleu
@@ -12,6 +12,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 from scp_jax.metrics.java import ScorerError, stanford_tokenize
 from scp_jax.metrics.meteor import meteor
+from scp_jax.metrics.score import Score
 from scp_jax.metrics.spice import spice
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.registry import Registry
@@ -32,6 +33,8 @@ class Scoring:
     official: bool = False
     time_limit: float | None = None  # For each Java program, in seconds.
     validation_metric: str = "CIDEr"
+    instances: str = ""  # COCO's instance annotations, for CHAIR.
+    judge: str = ""  # The image-text model that gives a score such as CLIPScore.
 
 
 def numbered(candidates: Texts, references: Sequence[Texts]) -> tuple[dict, dict]:
@@ -40,23 +43,24 @@ def numbered(candidates: Texts, references: Sequence[Texts]) -> tuple[dict, dict
     return truth, {i: [text] for i, text in enumerate(candidates)}
 
 
-def _bleu(candidates: Texts, references: Sequence[Texts], _: float) -> Scores:
-    bleu = Bleu(4).compute_score(*numbered(candidates, references), verbose=0)[0]
-    return {f"BLEU-{order}": value for order, value in enumerate(bleu, start=1)}
+def _bleu(candidates: Texts, references: Sequence[Texts], _: float) -> dict[str, Score]:
+    bleu = zip(*Bleu(4).compute_score(*numbered(candidates, references), verbose=0), strict=True)
+    return {f"BLEU-{order}": Score(*own) for order, own in enumerate(bleu, start=1)}
 
 
-def _rouge(candidates: Texts, references: Sequence[Texts], _: float) -> Scores:
-    return {"ROUGE-L": Rouge().compute_score(*numbered(candidates, references))[0]}
+def _rouge(candidates: Texts, references: Sequence[Texts], _: float) -> dict[str, Score]:
+    return {"ROUGE-L": Score(*Rouge().compute_score(*numbered(candidates, references)))}
 
 
-def _cider(candidates: Texts, references: Sequence[Texts], _: float) -> Scores:
+def _cider(candidates: Texts, references: Sequence[Texts], _: float) -> dict[str, Score]:
     if len(candidates) < 2 or not any(map(any, references)):
         raise ScorerError("it weighs words by their rarity, which needs two pictures or more.")
-    return {"CIDEr": Cider().compute_score(*numbered(candidates, references))[0]}
+    return {"CIDEr": Score(*Cider().compute_score(*numbered(candidates, references)))}
 
 
+Scorer = Callable[[Texts, Sequence[Texts], float], dict[str, Score]]
 # Each metric's name in papers, its scorer, and the seconds that a picture adds to its time limit.
-METRICS: dict[str, tuple[str, Callable[[Texts, Sequence[Texts], float], Scores], float]] = {
+METRICS: dict[str, tuple[str, Scorer, float]] = {
     "bleu": ("BLEU", _bleu, 0),
     "meteor": ("METEOR", meteor, 0.05),
     "rouge": ("ROUGE-L", _rouge, 0),
@@ -73,6 +77,22 @@ VALIDATION_METRICS: Registry[Metric | None] = Registry(
 
 
 def score_captions(candidates: Texts, references: Sequence[Texts], scoring: Scoring) -> Scores:
+    """Each metric's total, and the user's own validation metric if there is one."""
+    scores = totals(score_pictures(candidates, references, scoring))
+    if own := VALIDATION_METRICS[name := scoring.validation_metric]:
+        scores[name] = float(own(candidates, references))
+        if not math.isfinite(scores[name]):
+            raise UserError(f"The metric {name!r} gave {scores[name]}. It must give a number.")
+    return scores
+
+
+def totals(scores: Mapping[str, Score]) -> Scores:
+    return {metric: score.total for metric, score in scores.items()}
+
+
+def score_pictures(
+    candidates: Texts, references: Sequence[Texts], scoring: Scoring
+) -> dict[str, Score]:
     """Scores on the papers' scale (x100). A metric that cannot be had is absent, with a warning."""
 
     def seconds(per_picture: float) -> float:
@@ -92,16 +112,11 @@ def score_captions(candidates: Texts, references: Sequence[Texts], scoring: Scor
     truth = [list(itertools.islice(tokenized, len(own))) for own in references]
     guesses = list(tokenized)
 
-    scores: Scores = {}
+    scores: dict[str, Score] = {}
     for name, (title, scorer, per_picture) in METRICS.items():
         if name in scoring.metrics:
             try:
                 scores |= scorer(guesses, truth, seconds(per_picture))
             except ScorerError as error:
                 log.warning("No %s: %s", title, error)
-    scores = {metric: 100 * float(value) for metric, value in scores.items()}
-    if own := VALIDATION_METRICS[name := scoring.validation_metric]:
-        scores[name] = float(own(candidates, references))
-        if not math.isfinite(scores[name]):
-            raise UserError(f"The metric {name!r} gave {scores[name]}. It must give a number.")
-    return scores
+    return {metric: score.in_percent() for metric, score in scores.items()}

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from scp_jax.metrics.java import ScorerError, java, one_line, shipped
+from scp_jax.metrics.score import Score
 
 CORENLP_VARIABLE = "SCP_JAX_CORENLP"
 CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
@@ -18,7 +19,7 @@ _JAVA_VERSION = "SPICE needs Java 8 or 11 first on the PATH."
 
 def spice(
     candidates: Sequence[str], references: Sequence[Sequence[str]], seconds: float
-) -> dict[str, float]:
+) -> dict[str, Score]:
     """Returns SPICE, overall and by category.
 
     A category's score is the mean over the pictures whose references have that category.
@@ -36,7 +37,7 @@ def spice(
         {"image_id": index, "test": one_line(candidate), "refs": list(map(one_line, truth))}
         for index, (candidate, truth) in enumerate(zip(candidates, references, strict=True))
     ]
-    by_category = defaultdict(list)
+    by_category: dict[str, dict[int, float]] = defaultdict(dict)
     with tempfile.TemporaryDirectory(prefix="scp-jax-") as scratch:
         given, scored = Path(scratch) / "captions.json", Path(scratch) / "scores.json"
         given.write_text(json.dumps(items), encoding="ascii")
@@ -47,12 +48,15 @@ def spice(
                 for item in json.loads(scored.read_text(encoding="utf-8")):
                     for category, values in item["scores"].items():
                         if values["f"] is not None and not math.isnan(float(values["f"])):
-                            by_category[category].append(float(values["f"]))
+                            by_category[category][int(item["image_id"])] = float(values["f"])
                 if len(by_category["All"]) != len(items):
                     raise ValueError(
                         f"it scored {len(by_category['All'])} of {len(items)} pictures"
                     )
         except ScorerError as error:
             raise ScorerError(f"{error} {_JAVA_VERSION}") from None
-    means = {category: statistics.fmean(values) for category, values in by_category.items()}
-    return {"SPICE": means.pop("All")} | {f"SPICE-{name}": means[name] for name in sorted(means)}
+    scores = {
+        category: Score(statistics.fmean(own.values()), [*map(own.get, range(len(items)))])
+        for category, own in by_category.items()
+    }
+    return {"SPICE": scores.pop("All")} | {f"SPICE-{n}": scores[n] for n in sorted(scores)}

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -30,7 +31,8 @@ class Card:
     nodes: list[Node] = field(default_factory=list)
     arrows: list[Arrow] = field(default_factory=list)
     references: tuple[str, ...] = ()
-    cider: float | None = None
+    scores: Mapping[str, float] = field(default_factory=dict)
+    hallucinated: Sequence[str] = ()  # By CHAIR.
 
 
 def make_card(name: str, picture: Picture, prediction: Prediction, spec: FeatureSpec) -> Card:

@@ -12,18 +12,19 @@ import numpy as np
 from scp_jax.config import CAPTION_STAGES, flatten
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.pictures import PictureFile
-from scp_jax.inference.prediction import Prediction
 from scp_jax.inference.trained import TrainedModel
+from scp_jax.jobs.caption import Outcome
 from scp_jax.jobs.evaluate import explain
+from scp_jax.jobs.grounding import Grounding
 from scp_jax.metrics.counts import cell
-from scp_jax.metrics.significance import picture_statistics, scores_of
+from scp_jax.metrics.score import Score
+from scp_jax.metrics.scores import Scoring, score_pictures, totals
 from scp_jax.report import curves
 from scp_jax.report.cards import Card, make_card
 from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage.results import Results
 from scp_jax.storage.run_folder import RunFolder, check_stage
-from scp_jax.text.tokenizer import spaced_tokens
 
 log = logging.getLogger(__name__)
 
@@ -39,18 +40,19 @@ def check_target(target: Path, pictures: int = 0) -> None:
 
 
 def write_captions_page(
-    target: Path, model: TrainedModel, results: Sequence[tuple[Path, Prediction | UserError]]
+    target: Path, model: TrainedModel, outcomes: Sequence[Outcome], note: str
 ) -> None:
-    cards = [
-        Card(str(file), problem=str(result))
-        if isinstance(result, UserError)
-        else make_card(str(file), PictureFile(file), result, model.run.features)
-        for file, result in results
-    ]
-    _write(target, title="Captions", galleries={f"By {model.name}": cards})
+    def card(own: Outcome) -> Card:
+        if isinstance(own.result, UserError):
+            return Card(str(own.file), problem=str(own.result))
+        made = make_card(str(own.file), PictureFile(own.file), own.result, model.run.features)
+        return dataclasses.replace(made, scores=own.scores)
+
+    galleries = {f"By {model.name}": [*map(card, outcomes)]}
+    _write(target, title="Captions", galleries=galleries, note=note)
 
 
-def write_run_page(target: Path, workdir: Path, stage: str | None = None) -> None:
+def write_run_page(target: Path, workdir: Path, stage: str | None, scoring: Scoring) -> None:
     """Writes a run's report. One still training shows its curves and the stages scored so far."""
     config, results = RunFolder(workdir).read().config, Results(workdir)
     scores = {name: own for name in CAPTION_STAGES if (own := results.scores(name))}
@@ -65,10 +67,20 @@ def write_run_page(target: Path, workdir: Path, stage: str | None = None) -> Non
         split = "test" if "test" in scores[stage] else "val"
         try:
             model = TrainedModel(str(workdir), stage, attention=True)
-            galleries = _galleries(model, split, results.captions(stage, split))
+            scored = _scored(model, split, results.captions(stage, split))
+            grounding = Grounding(scored, scoring)
+            captions = {name: _captions(results, name, split, scored) for name in scores}
+            grounded = {name: grounding.scores(own) for name, own in captions.items() if own}
+            for name in grounded:
+                scores[name][split] |= totals(grounded[name])
+            facts = _facts(scored, captions[stage], grounded[stage], grounding)
+            galleries = _galleries(model, scored, facts)
             note = f"Pictures of the {split} split, captioned with {weights}."
             log.info("%s", note)
+            note += f" {grounding.bias('this run', model.run.features)}"
         except UserError as error:
+            if scoring.instances or scoring.judge:
+                raise
             note = f"There is no gallery: {error}"
     else:
         note = f"There is no gallery: {stage.upper()} has not been scored yet."
@@ -88,18 +100,41 @@ def write_run_page(target: Path, workdir: Path, stage: str | None = None) -> Non
     )
 
 
-def _galleries(
-    model: TrainedModel, split: str, captions: Mapping[int | str, str]
-) -> dict[str, list[Card]]:
-    """Picks pictures to show by their stored captions, and captions only those again."""
+def _scored(model: TrainedModel, split: str, captions: Mapping[int | str, str]) -> Dataset:
+    """The run's data, with only the pictures of `split` that have a stored caption."""
     dataset = model.own_data()
     examples = [example for example in dataset.split(split) if example.image_id in captions]
     if len(examples) < 2:
         raise UserError(f"the annotations have under two of the run's {split} pictures.")
-    candidates = [spaced_tokens(captions[example.image_id]) for example in examples]
-    references = [[spaced_tokens(text) for text in e.captions] for e in examples]
-    cider = scores_of(picture_statistics(candidates, references))["CIDEr"]
+    return dataset.with_examples(examples)
 
+
+def _captions(results: Results, stage: str, split: str, scored: Dataset) -> list[str]:
+    """A stage's caption of each picture, or none at all if it lacks one."""
+    stored = results.captions(stage, split) if split in results.scores(stage) else {}
+    captions = [stored[e.image_id] for e in scored.examples if e.image_id in stored]
+    return captions if len(captions) == len(scored.examples) else []
+
+
+def _facts(
+    scored: Dataset, captions: Sequence[str], grounded: Mapping[str, Score], grounding: Grounding
+) -> list[dict[str, Any]]:
+    """What each picture's card says of its caption."""
+    references = [example.captions for example in scored.examples]
+    scores = score_pictures(captions, references, Scoring(("cider",)))
+    scores |= {metric: own for metric, own in grounded.items() if not metric.startswith("CHAIR")}
+    hallucinated = grounding.hallucinated(captions) or [[]] * len(captions)
+    return [
+        {"scores": {metric: own.each[n] for metric, own in scores.items()}, "hallucinated": wrong}
+        for n, wrong in enumerate(hallucinated)
+    ]
+
+
+def _galleries(
+    model: TrainedModel, dataset: Dataset, facts: Sequence[Mapping[str, Any]]
+) -> dict[str, list[Card]]:
+    """Picks pictures to show by their stored captions, and captions only those again."""
+    examples, cider = dataset.examples, np.array([own["scores"]["CIDEr"] for own in facts])
     ranked, third = np.argsort(-cider, kind="stable"), -(-len(examples) // 3)
     best, rest = np.split(ranked, [min(_BEST, third)])
     worst, rest = np.split(rest[::-1], [min(_WORST, third)])
@@ -109,7 +144,7 @@ def _galleries(
     cards = _cards(model, shown)
     return {
         title: [
-            dataclasses.replace(cards[examples[n].name], cider=cider[n])
+            dataclasses.replace(cards[examples[n].name], **facts[n])
             for n in own
             if examples[n].name in cards
         ]

@@ -1,9 +1,12 @@
 """Progress bars, on standard error. They are hidden where notices are."""
 
+import contextlib
 import logging
 import sys
 
 from tqdm import tqdm
+
+_FEW = 16
 
 
 def is_shown() -> bool:
@@ -24,3 +27,14 @@ def progress_bar(description: str, total: int, unit: str, done: int = 0, keep: b
         maxinterval=max(interval, 10),
         dynamic_ncols=True,
     )
+
+
+def stream_bar(description: str, total: int, unit: str) -> tqdm:
+    """A bar for work that prints its results. A few results show their own progress."""
+    return progress_bar(description, total, unit) if total > _FEW else tqdm(disable=True)
+
+
+def beside_bars() -> contextlib.AbstractContextManager[object]:
+    """Lets results be printed to the terminal that shows a bar."""
+    shared = sys.stdout.isatty() and sys.stderr.isatty()
+    return tqdm.external_write_mode() if shared else contextlib.nullcontext()

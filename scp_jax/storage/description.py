@@ -82,11 +82,14 @@ def read_description(folder: Path, header: Mapping[str, Any], fix: str) -> Run:
             ObjectClass(label, tuple((one, many) for one, many in names))
             for label, names in header.get("objects", ())
         )
-        if not all(isinstance(word, str) for word in (*vocabulary, *concepts)):
+        spellings = dict(header.get("spellings", {}))
+        if not all(isinstance(word, str) for word in (*vocabulary, *concepts, *spellings.values())):
             raise ValueError("a word is not text")
         if unknown := {word for pair in pairs for word in pair[:2]} - set(concepts):
             raise ValueError(f"{min(unknown)!r} is in the lexicon and is no concept")
-        language = Language(tuple(vocabulary), tuple(concepts), pairs, objects)
+        language = Language(
+            tuple(vocabulary), tuple(concepts), pairs, objects, (*spellings.items(),)
+        )
         if header["format_version"] == 1:
             settings["text"] |= {"stops": "drop", "divide": "none"}
             settings["extractor"]["assume_openai"] = settings["extractor"]["name"] == "clip_vit"
@@ -106,6 +109,10 @@ def write_description(header_file: Path, header: Mapping[str, Any], run: Run) ->
         )
     settings = flatten(run.config)
     origins = {key: own.origins.get(settings[key]) for key, own in MODEL_PARTS.items()}
-    optional = {"objects": language.objects, "extensions": {k: v for k, v in origins.items() if v}}
+    optional = {
+        "objects": language.objects,
+        "spellings": dict(language.spellings),
+        "extensions": {key: origin for key, origin in origins.items() if origin},
+    }
     header = {**header, "features": dataclasses.asdict(run.features)}
     files.write_json(header_file, header | {key: v for key, v in optional.items() if v})

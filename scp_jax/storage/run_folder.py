@@ -8,6 +8,7 @@ from pathlib import Path
 
 from scp_jax.config import CAPTION_STAGES, STAGE_TITLES, Config, changed, flatten
 from scp_jax.data.sources import store_folder
+from scp_jax.editions import edition_of
 from scp_jax.runtime import files, locks
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage.checkpoints import Checkpoints
@@ -73,7 +74,8 @@ class RunFolder:
         return read_description(self.path, header, _RESTORE)
 
     def write(self, run: Run) -> None:
-        write_description(self.path / "run.json", {"format_version": FORMAT_VERSION}, run)
+        header = {"format_version": FORMAT_VERSION, "edition": edition_of(self.path)}
+        write_description(self.path / "run.json", header, run)
 
     def as_trained(self, config: Config) -> Config:
         """`config` with no fewer epochs than each stage has behind it."""

@@ -8,6 +8,7 @@ from scp_jax.text.concepts import build_concepts, build_phrases
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.lexicon import Pair, build_lexicon
 from scp_jax.text.objects import ObjectClass
+from scp_jax.text.spelling import Spellings
 from scp_jax.text.vocabulary import MAX_SIZE, build_vocabulary
 
 
@@ -17,6 +18,7 @@ class Language:
     concepts: tuple[str, ...]
     lexicon: tuple[Pair, ...]
     objects: tuple[ObjectClass, ...] = ()  # Only for a model that reads detections.
+    spellings: Spellings = ()
 
 
 def build_language(corpus: Corpus, config: TextConfig, known: Language | None = None) -> Language:
@@ -43,4 +45,4 @@ def build_language(corpus: Corpus, config: TextConfig, known: Language | None = 
     )
     joined = {frozenset(pair[:2]) for pair in known.lexicon}
     lexicon = known.lexicon + tuple(pair for pair in pairs if frozenset(pair[:2]) not in joined)
-    return Language(vocabulary, concepts, lexicon, known.objects)
+    return Language(vocabulary, concepts, lexicon, known.objects, known.spellings)

@@ -51,7 +51,9 @@ _TOKEN = regex.compile(
     regex.VERBOSE | regex.IGNORECASE,
 )
 _STOP = regex.compile(r"\p{Sentence_Terminal}")
-_JOINS_LEFT = regex.compile(rf" (?=(?:{_CLITIC}|[)\]}}%]|{_STOP.pattern})(?: |$))|(?<=[(\[{{$]) ")
+_JOINS_LEFT = regex.compile(
+    rf" (?=(?:(?i:{_CLITIC})|[)\]}}%]|{_STOP.pattern})(?: |$))|(?<=[(\[{{$]) "
+)
 
 
 def tokenize(text: str, stops: bool = False, divide: bool = True) -> list[str]:
@@ -69,6 +71,17 @@ def is_stop(token: str) -> bool:
 def spaced_tokens(text: str) -> str:
     """Tokenizes text and joins the tokens with spaces, as scorers take them."""
     return " ".join(tokenize(text))
+
+
+def written_tokens(word: str) -> list[str]:
+    """The tokens of a piece of text between spaces, in their own letter case."""
+    return list(_TOKEN.findall(unicodedata.normalize("NFC", word).translate(_PLAIN) + " ,"))
+
+
+@functools.lru_cache(maxsize=2**16)
+def ends_sentence(word: str) -> bool:
+    """Whether a piece of text between spaces ends a sentence. "St." does not."""
+    return any(is_stop(token[-1]) and not token[0].isalnum() for token in written_tokens(word)[-2:])
 
 
 @functools.lru_cache(maxsize=2**16)

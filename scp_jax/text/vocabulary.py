@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from scp_jax.text.corpus import Corpus
-from scp_jax.text.tokenizer import detokenize
 
 SPECIAL_TOKENS = ("<pad>", "<start>", "<end>", "<unknown>")
 PAD, START, END, UNKNOWN = range(4)
@@ -18,5 +17,5 @@ def build_vocabulary(corpus: Corpus, min_count: int) -> tuple[str, ...]:
     return (*SPECIAL_TOKENS, *sorted(kept, key=lambda word: (-counts[word], word)))[:MAX_SIZE]
 
 
-def decode(ids: Iterable[int], vocabulary: Sequence[str], divide: bool = True) -> str:
-    return detokenize((vocabulary[word] for word in ids if word >= len(SPECIAL_TOKENS)), divide)
+def tokens_of(ids: Iterable[int], vocabulary: Sequence[str]) -> list[str]:
+    return [vocabulary[word] for word in ids if word >= len(SPECIAL_TOKENS)]

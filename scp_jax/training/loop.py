@@ -18,7 +18,7 @@ from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.progress import progress_bar
 from scp_jax.storage.checkpoints import Progress
 from scp_jax.training.on_device import copy_to_devices
-from scp_jax.training.optimizer import TrainState, initial_state, learning_rate
+from scp_jax.training.optimizer import TrainState, for_data, initial_state, learning_rate
 from scp_jax.training.recorder import Recorder
 from scp_jax.training.stage import Stage, Validation
 from scp_jax.training.update import Shared, make_step
@@ -42,10 +42,10 @@ class Trainer:
         self._features = hosts.together(
             lambda: copy_to_devices(self.loader, self.devices, self._config.data.on_device)
         )
-        step = make_step(stage.objective, stage.config, stage.frozen)
+        self._steps = -(-len(self.loader) // stage.config.batch_size)
+        step = make_step(stage.objective, for_data(stage.config, self._steps), stage.frozen)
         self._update = self.devices.compile_update(step)
         self._constants = self.devices.replicate(stage.constants)
-        self._steps = -(-len(self.loader) // stage.config.batch_size)
 
     def train(self, shapes: Params, first_params: Callable[[], Params]) -> None:
         """Trains to the last epoch, from the latest checkpoint or else from `first_params()`."""

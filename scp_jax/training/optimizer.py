@@ -1,5 +1,6 @@
 """Turns gradients into new weights: the schedule, clipping, the optimizer and weight decay."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from scp_jax.runtime.registry import Registry
 
 # From a learning rate, as Optax's own optimizers are.
 Optimizer = Callable[[Any], optax.GradientTransformation]
+# On a few dozen pictures, more would undo each step before the next could build on it.
+_MOST_DECAY = 10.0
 
 
 class TrainState(NamedTuple):
@@ -48,6 +51,14 @@ def learning_rate(config: StageConfig, progress: float) -> float:
         return config.learning_rate
     decayed = (progress - config.warmup) / (1 - config.warmup)
     return config.learning_rate * (1 + math.cos(math.pi * decayed)) / 2
+
+
+def for_data(config: StageConfig, steps_per_epoch: int) -> StageConfig:
+    """Sets the weight decay that shrinks weights by a factor e in `weight_decay_epochs` epochs."""
+    span = config.weight_decay_epochs * steps_per_epoch * config.learning_rate
+    if config.weight_decay or not span:
+        return config
+    return dataclasses.replace(config, weight_decay=min(1 / span, _MOST_DECAY))
 
 
 def apply_gradients(

@@ -1,19 +1,23 @@
-"""CLIP's image towers (Radford et al., 2021), in the checkpoint layouts that people have."""
+"""CLIP's image towers (Radford et al., 2021) in the layouts that people have, and a text tower."""
 
+import functools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax.typing import DTypeLike
+from jaxtyping import Float
 
 from scp_jax.config import ExtractorConfig
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.files import read_json
 from scp_jax.vision.resnet import ClipResNet
-from scp_jax.vision.tower import Preprocessing, Tower, applying, only_size
-from scp_jax.vision.vit import ACTIVATIONS, ClipTransformer, convert_vit, for_inference
+from scp_jax.vision.tokenizers import load_tokenizer
+from scp_jax.vision.tower import Preprocessing, Tower, applying, matmul_precision, only_size
+from scp_jax.vision.vit import ACTIVATIONS, ClipText, ClipTransformer, convert_vit, for_inference
 from scp_jax.vision.weights import Checkpoint, find_checkpoint, flax_leaf, one_picture, renamed
 
 RESNET_WEIGHTS = "timm/resnet101_clip.openai"
@@ -73,6 +77,43 @@ def clip_vit_tower(config: ExtractorConfig) -> Tower:
     network, side = _vit_of(checkpoint, config.assume_openai)
     size = only_size(config, side * network.patch)
     return _tower(checkpoint, network, size, side, network.width, convert)
+
+
+class ClipTextTower:
+    """The text tower of OpenAI's ViT-B/32, in float32."""
+
+    WEIGHTS = "timm/vit_base_patch32_clip_224.openai"
+    _NETWORK = ClipText(512, 12, 8, 2048, "quick_gelu", vocabulary=49_408, context=77)
+
+    def __init__(self) -> None:
+        self._checkpoint = find_checkpoint(self.WEIGHTS)
+        self._compiled = jax.jit(applying(self._NETWORK))
+        self.picture_projection = self._checkpoint.tensor("visual.proj")  # Into the texts' space.
+
+    def __call__(self, texts: Sequence[str], pad_to: int) -> Float[np.ndarray, "texts width"]:
+        context = self._NETWORK.context
+        options = {"padding": "max_length", "truncation": True, "max_length": context}
+        tokens = np.array(self._tokenizer(list(texts), **options)["input_ids"], np.int32)
+        # No token sees a later one, so padding that no text reaches can go.
+        length = min(16 * (tokens.argmax(axis=1).max() // 16 + 1), context)
+        tokens = np.pad(tokens[:, :length], [(0, pad_to - len(texts)), (0, 0)])
+        with matmul_precision(np.float32):
+            return np.asarray(self._compiled(self._weights, tokens))[: len(texts)]
+
+    @functools.cached_property
+    def _weights(self) -> Any:
+        def convert(key: str, value: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+            named = key if key.startswith(("token_", "text_", "ln_")) else f"visual.{key}"
+            return convert_vit(renamed(named, _OPENAI_VIT_NAMES), value)
+
+        like, ignored = jax.ShapeDtypeStruct((1, 16), np.int32), r"^(visual\.|logit_)"
+        weights = self._checkpoint.load(self._NETWORK, like, ignored, convert)
+        return for_inference(weights, np.float32)
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        file = self._checkpoint.path
+        return load_tokenizer("CLIPTokenizer", "tokenizer.json", self.WEIGHTS, None, file)
 
 
 def _tower(

@@ -13,8 +13,8 @@ from jaxtyping import Float, Int
 
 from scp_jax.config import ExtractorConfig
 from scp_jax.ops import compute_dtype
-from scp_jax.runtime import hub
-from scp_jax.runtime.errors import UserError, first_line
+from scp_jax.runtime.errors import UserError
+from scp_jax.vision.tokenizers import load_tokenizer
 from scp_jax.vision.tower import Preprocessing, Tower, applying, matmul_precision, only_size
 from scp_jax.vision.vit import SiglipText, SiglipTransformer, convert_vit, for_inference
 from scp_jax.vision.weights import Checkpoint, find_checkpoint, one_picture
@@ -33,7 +33,7 @@ class Release:
     revision: str  # Pinned, so that features made years apart agree, and a copy needs no network.
     resampling: Literal["bicubic", "bilinear"]
     vocabulary: int
-    tokenizer: str  # Its class in transformers. AutoTokenizer warns of ids that are never used.
+    tokenizer: str  # Its class in transformers.
     tokenizer_file: str
 
     def find(self, weights: str) -> tuple[tuple[str, str], Callable[[], Checkpoint]]:
@@ -110,15 +110,6 @@ class TextTower:
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
-        import transformers  # It is slow to import, and captioning needs none.
-
-        release = self._release
-        try:
-            for name in ("tokenizer_config.json", release.tokenizer_file):
-                folder = hub.download_file(release.repository, name, release.revision).parent
-        except Exception as error:  # The Hub client passes on whatever its HTTP library raises.
-            raise UserError(
-                f"Could not download the tokenizer of {release.repository} ({first_line(error)}). "
-                "Connect to the network, and run the same command again."
-            ) from None
-        return getattr(transformers, release.tokenizer).from_pretrained(folder)
+        own = self._release
+        source = own.repository, own.revision
+        return load_tokenizer(own.tokenizer, own.tokenizer_file, *source, self._checkpoint().path)

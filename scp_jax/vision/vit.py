@@ -69,6 +69,7 @@ def _norm(x: Array, name: str, epsilon: float) -> Array:
 
 class _Attention(nn.Module):
     heads: int
+    causal: bool = False
 
     @nn.compact
     def __call__(
@@ -77,7 +78,8 @@ class _Attention(nn.Module):
         width = x.shape[-1]
         query = Dense(width, name="q_proj")(x)
         keys, values = (Dense(width, name=name)(source) for name in ("k_proj", "v_proj"))
-        return Dense(width, name="out_proj")(attend(query, keys, values, None, self.heads)[0])
+        mask = jnp.tril(jnp.ones((*x.shape[:2], x.shape[1]), bool)) if self.causal else None
+        return Dense(width, name="out_proj")(attend(query, keys, values, mask, self.heads)[0])
 
 
 class _Mlp(nn.Module):
@@ -95,11 +97,12 @@ class _Block(nn.Module):
     hidden: int
     activation: str
     epsilon: float
+    causal: bool = False
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch n width"]) -> Float[Array, "batch n width"]:
         normed = _norm(x, "layer_norm1", self.epsilon)
-        x = x + _Attention(self.heads, name="self_attn")(normed, normed)
+        x = x + _Attention(self.heads, self.causal, name="self_attn")(normed, normed)
         mlp = _Mlp(self.hidden, self.activation, name="mlp")
         return x + mlp(_norm(x, "layer_norm2", self.epsilon))
 
@@ -127,9 +130,11 @@ class _Transformer(nn.Module):
         return x + self.param("position_embedding", nn.initializers.zeros, x.shape[1:])
 
     @nn.nowrap
-    def blocks(self, x: Float[Array, "batch n width"], epsilon: float) -> Array:
+    def blocks(
+        self, x: Float[Array, "batch n width"], epsilon: float, causal: bool = False
+    ) -> Array:
         # The layers are alike, so under `jit` one trace serves them all.
-        block = _Block(self.heads, self.hidden, self.activation, epsilon, parent=None)
+        block = _Block(self.heads, self.hidden, self.activation, epsilon, causal, parent=None)
         shape = x.shape
         init = jax.jit(lambda key: block.init(key, jnp.zeros(shape))["params"])
         apply = jax.jit(lambda params, x: block.apply({"params": params}, x))
@@ -149,6 +154,23 @@ class SiglipText(_Transformer):
         table = self.param("token_embedding", nn.initializers.zeros, (self.vocabulary, self.width))
         x = self.blocks(self.positioned(jnp.asarray(table)[tokens]), 1e-6)
         return nn.Dense(self.width, name="head")(_norm(x[:, -1], "final_layer_norm", 1e-6))
+
+
+class ClipText(_Transformer):
+    """Gives the vector that was matched with pictures. It is read at the end token."""
+
+    vocabulary: int
+    context: int
+
+    @nn.compact
+    def __call__(self, tokens: Int[Array, "batch length"]) -> Float[Array, "batch width"]:
+        zeros = nn.initializers.zeros
+        table = self.param("token_embedding", zeros, (self.vocabulary, self.width))
+        positions = self.param("position_embedding", zeros, (self.context, self.width))
+        x = self.blocks(jnp.asarray(table)[tokens] + positions[: tokens.shape[1]], 1e-5, True)
+        last = x[jnp.arange(len(x)), tokens.argmax(axis=1)]  # The end token has the highest id.
+        projection = self.param("text_projection", zeros, (self.width, self.width))
+        return _norm(last, "ln_final", 1e-5) @ projection
 
 
 class SiglipTransformer(_Transformer):

@@ -42,6 +42,10 @@ class Checkpoint:
         with self._open() as file:
             return {key: file.get_slice(key).get_shape() for key in list(file.keys())}
 
+    def tensor(self, key: str) -> np.ndarray:
+        with self._open() as file:
+            return np.asarray(file.get_tensor(key), np.float32)
+
     def load(
         self, network: nn.Module, like: jax.ShapeDtypeStruct, ignored: str, convert: Converter
     ) -> Any:

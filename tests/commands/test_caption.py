@@ -1,18 +1,25 @@
 import csv
 import io
+import itertools
+import math
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
+from scp_jax import Captioner
+from scp_jax.data.annotations.flickr import TOKEN_FILE
+from scp_jax.inference.captioning import PictureCaptioner
 from scp_jax.inference.trained import TrainedModel
 from scp_jax.jobs.evaluate import evaluate_split
-from tests.support.cli import read_json
+from tests.support.cli import TINY, read_json
 
 
 def test_a_raw_picture_gets_the_caption_of_its_stored_features(cli, finished_run):
-    stored = evaluate_split([TrainedModel(str(finished_run))], "test", None)
+    model = TrainedModel(str(finished_run))
+    stored = evaluate_split([model], "test", model.own_data(), is_own=True)
     pictures = [finished_run / "scenes/images" / example.name for example in stored.examples]
     lines = cli.ok("caption", "--model", finished_run, *pictures, "--json").json_lines()
     assert [line["caption"] for line in lines] == [p.caption for p in stored.predictions]
@@ -75,3 +82,47 @@ def test_no_picture_in_a_folder_is_passed_over_for_its_suffix(cli, finished_run,
     found = {Path(line["image"]).name: "caption" in line for line in outcome.json_lines()}
     read = dict.fromkeys(("IMG_1.HEIC", "b.avif", "download", "photo.jpg_large"), True)
     assert found == read | {"drawing.svg": False}
+
+
+@pytest.mark.parametrize("options", [(), ("--samples=6",), ("--with=red",)])
+def test_top_gives_different_captions_and_the_first_is_the_caption(cli, finished_run, options):
+    asked = "caption", "--model", finished_run, finished_run / "scenes/images/scene-00009.png"
+    (line,) = cli.ok(*asked, "--top=5", "--json", *options).json_lines()
+    first, *_ = alternatives = line["alternatives"]
+    assert (first["caption"], first["log_probability"]) == (
+        line["caption"],
+        line["log_probability"],
+    )
+    assert len({own["caption"] for own in alternatives}) == len(alternatives) == 5
+    chances = [own["probability"] for own in alternatives]
+    assert chances == pytest.approx([math.exp(own["log_probability"]) for own in alternatives])
+    assert sum(chances) < 1
+    if not options:
+        assert chances == sorted(chances, reverse=True)
+        rows = csv.DictReader(io.StringIO(cli.ok(*asked, "--top=5", "--csv").out))
+        assert [row["caption"] for row in rows] == [own["caption"] for own in alternatives]
+        assert "from 1 to 64" in cli.error(*asked, "--top=65")
+
+
+def test_sentences_are_spelled_as_in_training_and_an_export_keeps_that(cli, run_copy, tmp_path):
+    picture = run_copy / "scenes/images/scene-00009.png"
+    plain = Captioner.load(run_copy).caption(picture, with_words=["red"]).text
+    tokens = run_copy / "scenes" / TOKEN_FILE
+    tokens.write_text(tokens.read_text().replace(" red", " RED"))
+    data = f"--config.data.annotations={run_copy / 'scenes'}", "--config.scst.epochs=0"
+    cli.ok(*TINY, *data, "--workdir", tmp_path / "loud")
+    cli.ok("export", tmp_path / "loud", tmp_path / "model")
+    loud = Captioner.load(tmp_path / "model").caption(picture, with_words=["red"], sentence=True)
+    assert re.search(r"\bRED\b", loud.text)
+    written = cli.ok("caption", "--model", run_copy, picture, "--with=red", "--sentence").out
+    assert written == f"{picture}\t{plain.capitalize()}.\n"
+
+
+def test_pictures_are_read_only_a_little_ahead_of_their_captions(finished_run):
+    taken = itertools.count()
+    endless = (finished_run / "scenes/images/scene-00009.png" for _ in taken)
+    results = PictureCaptioner(TrainedModel(str(finished_run)))(endless)
+    assert len(list(itertools.islice(results, 200))) == 200
+    assert (
+        next(taken) < 200 + 4 * read_json(finished_run / "config.json")["extractor"]["batch_size"]
+    )

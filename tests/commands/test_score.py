@@ -106,3 +106,17 @@ def test_candidates_for_part_of_a_named_split_say_how_many_they_lack(cli, finish
     files = "--references", finished_run / "scenes", "--candidates", part
     (scores,) = cli.ok("score", *files, "--metrics=cider", "--json").json_lines()
     assert (scores["images"], scores["missing_images"]) == (4, 2)
+
+
+def test_each_pictures_scores_are_the_published_ones(cli, public_data, tmp_path):
+    folder, each = public_data / "scoring", tmp_path / "each.jsonl"
+    cli.ok(
+        *("score", "--references", folder / "references_raw_coco_layout.json", "--per-image", each),
+        *("--candidates", folder / "captions_val2014_fakecap_results.json"),
+        "--metrics=bleu,rouge,cider",
+    )
+    ours = {row["image_id"]: row for row in map(json.loads, each.read_text().splitlines())}
+    published = read_json(folder / "per_image_scores.json")
+    for name, theirs in {"BLEU-2": "Bleu_2", "ROUGE-L": "ROUGE_L", "CIDEr": "CIDEr"}.items():
+        near = [abs(ours[row["image_id"]][name] - 100 * row[theirs]) < 0.1 for row in published]
+        assert sum(near) >= 0.99 * len(ours)

@@ -25,6 +25,6 @@ def test_shares_are_counts_in_the_nearest_captions_of_other_pictures(seed, count
     for picture, shares in enumerate(found):
         others = [n for n in range(len(owner)) if owner[n] != picture]
         others.sort(key=lambda n: -(vectors[n].astype(float) @ pooled[picture].astype(float)))
-        nearest = [bags[n] for n in others[:neighbours]]
+        nearest = [bags[n] for n in others[: min(neighbours, int(len(owner) ** 0.5))]]
         counts = [sum(concept in bag for bag in nearest) for concept in range(CONCEPTS)]
         assert_allclose(shares, np.divide(counts, max(len(nearest), 1)), atol=1e-3)

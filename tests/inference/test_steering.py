@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 
+from scp_jax.inference.prediction import Output
 from scp_jax.inference.steering import SteeredPredictor, steering_for
 from scp_jax.runtime.devices import Devices
 from scp_jax.runtime.errors import UserError
@@ -48,7 +49,7 @@ def test_what_cannot_be_obeyed_is_named(wanted, unwanted, message):
 )
 def test_each_pictures_caption_and_concepts_obey_its_own_steering(settings):
     t = tiny(settings)
-    predictor = SteeredPredictor(t.run, Devices(jax.devices()[:1]), attention=True)
+    predictor = SteeredPredictor(t.run, Devices(jax.devices()[:1]), output=Output(attention=True))
     params, pictures = predictor.prepare(t.params), t.pictures(3)
     wanted = [["water", "dog"], ["bike", "girl"], ["coat", "man"]]
 

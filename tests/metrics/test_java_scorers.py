@@ -58,7 +58,7 @@ def test_meteor_survives_its_own_separator_and_a_locale_with_decimal_commas(monk
     monkeypatch.undo()
     plain = meteor(["a dog runs", "", "café"], [["a dog |runs"], ["a cat"], ["café"]], 300)
     assert odd == plain
-    assert 0 < plain["METEOR"] < 1
+    assert 0 < plain["METEOR"].total < 1
     assert installed_files() == before
 
 
@@ -81,10 +81,10 @@ def test_spice_is_given_the_captions_and_its_categories_are_averaged(fake_java, 
         "given = sys.argv[sys.argv.index('edu.anu.spice.SpiceScorer') + 1]\n"
         f"open({str(tmp_path / 'given')!r}, 'w').write(open(given).read())\n"
         "with open(sys.argv[sys.argv.index('-out') + 1], 'w') as file:\n"
-        f"    json.dump([{{'scores': s}} for s in {scores!r}], file)"
+        f"    json.dump([dict(image_id=n, scores=s) for n, s in enumerate({scores!r})], file)"
     )
     found = spice(["a\rdog", "a cat"], [["a red dog", "a pup"], ["a cat"]], 60)
-    assert found == pytest.approx({"SPICE": 0.3, "SPICE-Color": 0.5})
+    assert found == {"SPICE": (pytest.approx(0.3), [0.2, 0.4]), "SPICE-Color": (0.5, [None, 0.5])}
     first = json.loads((tmp_path / "given").read_text())[0]
     assert first == {"image_id": 0, "test": "a dog", "refs": ["a red dog", "a pup"]}
     with pytest.raises(ScorerError, match="scored 2 of 1 pictures"):

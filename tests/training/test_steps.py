@@ -6,7 +6,7 @@ import pytest
 from flax.traverse_util import flatten_dict
 from numpy.testing import assert_allclose
 
-from scp_jax.config import StageConfig
+from scp_jax.config import StageConfig, XeConfig
 from scp_jax.data.batch import Batch
 from scp_jax.decoding.beam import beam_search
 from scp_jax.decoding.sampling import sample
@@ -14,7 +14,7 @@ from scp_jax.inference.policy import as_captions
 from scp_jax.models.concept_queries import asymmetric_loss
 from scp_jax.runtime.devices import Devices
 from scp_jax.text.vocabulary import END, PAD
-from scp_jax.training.optimizer import initial_state, learning_rate
+from scp_jax.training.optimizer import for_data, initial_state, learning_rate
 from scp_jax.training.scst import policy_log_probabilities
 from scp_jax.training.stages import STAGES
 from scp_jax.training.update import Shared, make_step
@@ -63,6 +63,18 @@ def test_xe_loss_is_equation_15():
     concept_loss = float(asymmetric_loss(memory.graph.logits, batch.concepts).mean())
     _, metrics = one_step(t, "xe", Devices(jax.devices()[:1]))
     assert metrics["loss"] == pytest.approx(caption_loss + 0.25 * concept_loss, rel=1e-4)
+
+
+@pytest.mark.parametrize("steps", [20, 375, 7000])
+def test_weights_shrink_by_e_in_the_given_epochs_on_data_of_any_size(steps):
+    config = for_data(XeConfig(learning_rate=2e-3, weight_decay_epochs=3), steps)
+    left = (1 - config.learning_rate * config.weight_decay) ** (3 * steps)
+    assert left == pytest.approx(np.exp(-1), rel=0.01)
+
+
+def test_a_weight_decay_that_is_set_holds_and_tiny_data_gets_a_bounded_one():
+    assert for_data(XeConfig(weight_decay=0.1, weight_decay_epochs=3), 20).weight_decay == 0.1
+    assert for_data(XeConfig(weight_decay_epochs=3), 1).weight_decay == 10
 
 
 def test_weight_decay_is_adamw_on_the_matrices_that_are_trained():

@@ -35,8 +35,9 @@ def read_candidates(path: Path, references: Dataset) -> list[tuple[Example, str]
             given = clean(row.name)
             name = by_id.get(str(row.image_id)) or by_id.get(given) or keys.find(given, row.place)
             if name is None:
+                source = "the references have" if references.examples else "--images has"
                 raise UserError(
-                    f"{row.place}: the references have no picture {row.name!r}. Use their ids, "
+                    f"{row.place}: {source} no picture {row.name!r}. Use their ids, "
                     f"such as {examples[0].image_id!r}, or remove this."
                 )
             if name in captions:
@@ -46,15 +47,14 @@ def read_candidates(path: Path, references: Dataset) -> list[tuple[Example, str]
                 )
             captions[name] = clean(caption), row.place
 
-    pairs = [(e, captions[e.name][0]) for e in references.examples if e.name in captions]
+    scored = references.examples or references.uncaptioned
+    pairs = [(e, captions[e.name][0]) for e in scored if e.name in captions]
     if not pairs:
         raise UserError(f"{path} holds no caption of a picture with references. Check both files.")
     if len(pairs) < len(captions):
         log.warning("Left out %d candidate(s) without a reference.", len(captions) - len(pairs))
-    if len(pairs) < len(references.examples):
+    if len(pairs) < len(scored):
         log.warning(
-            "Scoring the %d pictures that have a candidate, of %d with references.",
-            len(pairs),
-            len(references.examples),
+            "Scoring the %d pictures that have a candidate, of %d.", len(pairs), len(scored)
         )
     return pairs

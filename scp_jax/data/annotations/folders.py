@@ -6,6 +6,7 @@ from pathlib import Path
 from scp_jax.data.annotations.flickr import TOKEN_FILES
 from scp_jax.data.annotations.rows import Row, Rows, read_annotation_text, split_in, split_named
 from scp_jax.data.pictures import files_below, names_a_picture, one_form_each
+from scp_jax.data.sidecars import is_sidecar, stem_key
 from scp_jax.runtime.errors import UserError, some_of
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson", ".token")
@@ -54,12 +55,12 @@ def split_of_folder(relative: Path) -> str:
 def sidecars(folder: Path) -> dict[Path, Path | None]:
     """Each picture's text file. Empty if that is not how this folder holds its captions."""
     candidates = list(files_below(folder))
-    texts = {str(path.with_suffix("")).casefold(): path for path in candidates if _is_text(path)}
+    texts = {stem_key(path): path for path in candidates if is_sidecar(path)}
     if not texts:
         return {}
     beside = {
-        path: texts.get(str(path.with_suffix("")).casefold()) or texts.get(str(path).casefold())
-        for path in one_form_each(p for p in candidates if not _is_text(p) and names_a_picture(p))
+        path: texts.get(stem_key(path)) or texts.get(str(path).casefold())
+        for path in one_form_each(p for p in candidates if not is_sidecar(p) and names_a_picture(p))
     }
     return beside if any(beside.values()) else {}
 
@@ -71,10 +72,6 @@ def read_sidecars(folder: Path, beside: dict[Path, Path | None]) -> Rows:
         name = picture.relative_to(folder)
         captions = [line for line in lines if line.strip() and not line.startswith("```")]
         yield Row(str(file or picture), name.as_posix(), captions, split_of_folder(name.parent))
-
-
-def _is_text(path: Path) -> bool:
-    return path.suffix.lower() in (".txt", ".caption")
 
 
 def _only(folder: Path, files: list[Path]) -> list[Path]:

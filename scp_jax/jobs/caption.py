@@ -1,0 +1,55 @@
+"""Captions files as a stream, and lets a judge score each caption."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import starmap
+from pathlib import Path
+
+import numpy as np
+
+from scp_jax.data.pictures import PictureFile
+from scp_jax.inference.captioning import PictureCaptioner
+from scp_jax.inference.prediction import Output, Prediction
+from scp_jax.inference.trained import TrainedModel
+from scp_jax.jobs.grounding import bias, pixels_for
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.prefetching import chunks
+from scp_jax.vision.judges import Judge
+
+
+@dataclass(frozen=True)
+class Outcome:
+    file: Path
+    result: Prediction | UserError
+    scores: Mapping[str, float] = field(default_factory=dict)
+
+
+class CaptionJob:
+    def __init__(self, model: TrainedModel, judge: str, pictures: int) -> None:
+        self._captioner, self._features = PictureCaptioner(model), model.run.features
+        self._judge = Judge(judge, pictures) if judge else None
+        self.score_name = self._judge.title if self._judge else ""
+        self.bias = bias(self._judge, model.name, self._features) if self._judge else ""
+
+    def __call__(
+        self, names: Sequence[str], wanted: Sequence[str], unwanted: Sequence[str], output: Output
+    ) -> Iterator[Outcome]:
+        results = self._captioner(map(Path, names), wanted, unwanted, output)
+        outcomes = starmap(Outcome, zip(map(Path, names), results, strict=True))
+        if not (judge := self._judge):
+            return outcomes
+        batches = chunks(outcomes, judge.batch_size)
+        return (outcome for batch in batches for outcome in self._judged(batch, judge))
+
+    def _judged(self, batch: list[Outcome], judge: Judge) -> list[Outcome]:
+        good = {n: o.result for n, o in enumerate(batch) if isinstance(o.result, Prediction)}
+        if not good:
+            return batch
+        if judge.made(self._features) and self._features.pooled_vector:
+            pooled = np.array([prediction.pooled for prediction in good.values()])
+        else:
+            pooled = judge.pooled([*pixels_for(judge, [PictureFile(batch[n].file) for n in good])])
+        scores = judge(pooled, [prediction.caption for prediction in good.values()])
+        for n, score in zip(good, scores, strict=True):
+            batch[n] = replace(batch[n], scores={judge.title: 100 * float(score)})
+        return batch

@@ -1,0 +1,90 @@
+"""The scores that check captions against their pictures: CHAIR, and a judge's such as CLIPScore."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from scp_jax.data.annotations.read import annotation_paths
+from scp_jax.data.dataset import Dataset
+from scp_jax.data.detections import read_labels
+from scp_jax.data.pictures import Picture
+from scp_jax.data.store import FeatureSpec
+from scp_jax.metrics.chair import Chair
+from scp_jax.metrics.score import Ratios, Score
+from scp_jax.metrics.scores import Scoring
+from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.prefetching import chunks, prefetch
+from scp_jax.runtime.progress import progress_bar
+from scp_jax.vision.judges import Judge
+
+log = logging.getLogger(__name__)
+
+
+class Grounding:
+    """Scores any number of systems on the examples of `dataset`, whose pictures it reads once."""
+
+    def __init__(self, dataset: Dataset, scoring: Scoring) -> None:
+        examples, self._chair = dataset.examples, None
+        if scoring.instances:
+            labels = read_labels(annotation_paths(scoring.instances), examples)
+            self._chair = Chair(labels, (example.captions for example in examples))
+        self._judge = Judge(scoring.judge, len(examples)) if scoring.judge else None
+        if self._judge:
+            self._pooled = _pooled(self._judge, [*dataset.pictures().values()])
+
+    def ratios(self, captions: Sequence[str]) -> dict[str, Ratios]:
+        ratios = self._chair.ratios(captions) if self._chair else {}
+        if judge := self._judge:
+            scores: list[float] = []
+            with progress_bar("judge", len(captions), "caption", keep=False) as bar:
+                for rows in chunks(range(len(captions)), judge.batch_size):
+                    scores.extend(judge(self._pooled[rows], [captions[row] for row in rows]))
+                    bar.update(len(rows))
+            ratios[judge.title] = np.column_stack([scores, np.ones(len(scores))])
+        return ratios
+
+    def scores(self, captions: Sequence[str]) -> dict[str, Score]:
+        ratios = self.ratios(captions).items()
+        return {metric: Score.from_ratios(own).in_percent() for metric, own in ratios}
+
+    def hallucinated(self, captions: Sequence[str]) -> list[list[str]] | None:
+        return self._chair.hallucinated(captions) if self._chair else None
+
+    def favours(self, features: FeatureSpec) -> bool:
+        return self._judge is not None and self._judge.made(features)
+
+    def bias(self, model: str, features: FeatureSpec) -> str:
+        return bias(self._judge, model, features) if self._judge else ""
+
+
+def bias(judge: Judge, model: str, features: FeatureSpec) -> str:
+    """Warns if the judge is the model's own extractor, and returns that warning."""
+    if not judge.made(features):
+        return ""
+    warning = (
+        f"The judge is the extractor of {model}, so {judge.title} may favour that model: "
+        "both misread a picture in the same way."
+    )
+    log.warning("%s", warning)
+    return warning
+
+
+def _pooled(judge: Judge, pictures: Sequence[Picture]) -> Float[np.ndarray, "pictures channels"]:
+    if missing := [picture for picture in pictures if picture.stamp() is None]:
+        raise UserError(
+            f"{judge.title} needs every picture, and {len(missing):,} of {len(pictures):,} are "
+            f"missing, such as {missing[0]}. Give their folder with --images."
+        )
+    parts = []
+    with progress_bar("judge", len(pictures), "picture", keep=False) as bar:
+        for batch in chunks(pixels_for(judge, pictures), judge.batch_size):
+            parts.append(judge.pooled(batch).copy())
+            bar.update(len(batch))
+    return np.vstack(parts)
+
+
+def pixels_for(judge: Judge, pictures: Iterable[Picture]) -> Iterator[np.ndarray]:
+    ahead = 2 * judge.batch_size
+    return prefetch(lambda own: judge.preprocessing.pixels(own.read(), own), pictures, ahead)

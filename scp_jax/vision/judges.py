@@ -1,0 +1,51 @@
+"""Scores a caption by its picture alone, in the way of CLIPScore (Hessel et al., 2021)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from scp_jax.config import ExtractorConfig
+from scp_jax.data.caption_index import unit
+from scp_jax.data.store import FeatureSpec
+from scp_jax.vision.clip import ClipTextTower
+from scp_jax.vision.extractors import Extractor
+from scp_jax.vision.siglip import TextTower
+
+# Each judge's score and extractor. The name CLIPScore belongs to the weights that its paper used.
+JUDGES = {
+    "clip": ("CLIPScore", "clip_vit", ClipTextTower.WEIGHTS),
+    "siglip": ("SigLIPScore", "siglip", ""),
+    "siglip2": ("SigLIP2Score", "siglip2", ""),
+}
+_SCALE, _CLIP_PROMPT = 2.5, "A photo depicts "
+
+
+class Judge:
+    """An image-text model, in float32 so that every machine gives the same scores."""
+
+    def __init__(self, name: str, batch_size: int) -> None:
+        self.title, extractor, weights = JUDGES[name]
+        config = ExtractorConfig(extractor, weights, grid=1, pooled_vector=True)
+        self._extractor, self.batch_size = Extractor(config), min(batch_size, config.batch_size)
+        self._text = ClipTextTower() if extractor == "clip_vit" else TextTower(config)
+        self.preprocessing = self._extractor.preprocessing
+
+    def made(self, features: FeatureSpec) -> bool:
+        """Whether these features come from the judge's own weights."""
+        return features.revision == self._extractor.spec.revision
+
+    def pooled(
+        self, pictures: Sequence[UInt8[np.ndarray, "size size 3"]]
+    ) -> Float[np.ndarray, "pictures channels"]:
+        return self._extractor(pictures, self.batch_size)[:, -1]
+
+    def __call__(
+        self, pooled: Float[np.ndarray, "pictures channels"], captions: Sequence[str]
+    ) -> Float[np.ndarray, " pictures"]:
+        """Scores one batch: 2.5 times the cosine of picture and caption, and at least 0."""
+        if isinstance(self._text, ClipTextTower):
+            pooled = pooled @ self._text.picture_projection
+            captions = [_CLIP_PROMPT + caption for caption in captions]
+        cosines = (unit(pooled) * unit(self._text(captions, self.batch_size))).sum(axis=1)
+        return np.asarray(_SCALE * cosines.clip(min=0))

@@ -1,0 +1,56 @@
+import shutil
+
+import pytest
+
+from scp_jax.data.annotations.read import read_annotations
+from tests.support.cli import snapshot
+
+
+@pytest.fixture
+def photos(finished_run, tmp_path):
+    (tmp_path / "photos/more").mkdir(parents=True)
+    for n, name in enumerate(["a.png", "b.1.PNG", "more/a.png"]):
+        shutil.copy(finished_run / f"scenes/images/scene-0000{n}.png", tmp_path / "photos" / name)
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def caption(cli, finished_run, photos):
+    return lambda *options: cli("caption", "--model", finished_run, photos, "--sidecar", *options)
+
+
+def test_our_reader_takes_them_and_a_second_run_does_only_what_is_missing(caption, photos):
+    printed = [line["caption"] for line in caption("--json", "--sentence").json_lines()]
+    read = {example.name: example.captions for example in read_annotations([photos]).examples}
+    assert read == {
+        n: (c,) for n, c in zip(["a.png", "b.1.PNG", "more/a.png"], printed, strict=True)
+    }
+    before, again = snapshot(photos), caption()
+    assert (again.status, again.out, snapshot(photos)) == (0, "", before)
+    (photos / "b.1.txt").unlink()
+    assert caption("--sentence").out == f"{photos / 'b.1.PNG'}\t{printed[1]}\n"
+    assert snapshot(photos) == before
+
+
+@pytest.mark.parametrize("name", ["a.txt", "A.TXT", "a.png.txt", "a.caption"])
+def test_a_users_text_stays_until_overwrite_is_given(caption, photos, name):
+    def read():
+        return read_annotations([photos]).examples[0].captions
+
+    (photos / name).write_text("my own words")
+    assert "1 picture(s) have a text file" in caption().err
+    assert read() == ("my own words",)
+    assert (caption("--overwrite", "--json").json_lines()[0]["caption"],) == read()
+
+
+def test_two_pictures_never_share_one_and_a_broken_picture_gets_none(caption, photos):
+    shutil.copy(photos / "b.1.PNG", photos / "a.jpg")
+    (photos / "c.png").write_bytes(b"")
+    outcome = caption()
+    assert outcome.status == 1
+    assert "a.txt would be the caption of a.jpg, a.png" in outcome.err
+    assert sorted(photos.rglob("*.txt")) == [photos / "b.1.txt", photos / "more/a.txt"]
+
+
+def test_overwrite_alone_is_refused(cli, photos):
+    assert "Add --sidecar" in cli.error("caption", photos, "--overwrite")
