@@ -47,7 +47,8 @@ def main() -> None:
     data = {"annotations": sheet, "images": options.data / "images", "features": options.features}
     runs: dict[str, tuple[str, dict[str, object]]] = {
         "fine-tuned": ("fine_tune", {"model.start_from": options.model}),
-        "from-scratch": ("custom", {"extractor.grid": 7}),  # The grid of the shared features.
+        # It takes the grid of the shared features.
+        "from-scratch": ("custom", {"extractor.grid": 7, "model.region_dropout": 0.5}),
     }
     for name, (config, settings) in runs.items():
         scores = train(config, options.out / name, settings | {"data": data})["xe"]

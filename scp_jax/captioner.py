@@ -129,7 +129,7 @@ def _picture(given: object) -> Path | Image.Image:
         return from_array(given)
     if isinstance(given, Image.Image):
         return given
-    raise UserError(f"A picture is a path, a PIL image or a NumPy array, not {type(given)}.")
+    raise UserError(f"Give each image as a path, a PIL image or a NumPy array, not {type(given)}.")
 
 
 @_quiet_unless_asked()

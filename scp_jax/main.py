@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         pass  # The reader of our output, such as `head`, has all that it wants.
     except OSError as error:
-        print(f"error: {error}. Mend that and run the same command again.", file=sys.stderr)
+        print(f"error: {error}. Fix that and run the same command again.", file=sys.stderr)
     except Stopped as stop:
         print("Stopped, with all work saved. Run the same command to resume.", file=sys.stderr)
         return 128 + stop.signal_number

@@ -6,11 +6,13 @@ import shlex
 import shutil
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 from scp_jax.commands import train
 from scp_jax.commands.options import read_config
 from scp_jax.config_files import read_grid
+from scp_jax.data.annotations.read import read_annotations
 from scp_jax.main import COMMANDS
 
 ROOT = Path(__file__).parents[1]
@@ -61,6 +63,7 @@ def beside_a_photo(finished_run, tmp_path, monkeypatch):
 def test_the_commands_for_using_a_model_run(cli):
     printed = [cli.ok(*words).out for words in commands(examples("docs/using.md", "sh")[:2])]
     assert "snow" in printed[2].split()
+    assert re.fullmatch(r"(photo.jpg\t[A-Z].*\.\t[\d.e-]+\n){3}", printed[3])
     assert printed[-1].startswith("photo.jpg\t")
 
 
@@ -69,3 +72,24 @@ def test_the_commands_for_using_a_model_run(cli):
 def test_the_apis_example_runs(capsys):
     exec(examples("docs/api.md", "python")[0])
     assert "red" in capsys.readouterr().out.split()
+
+
+@pytest.mark.heavy
+def test_the_tutorial_leads_from_a_spreadsheet_to_captioned_photos(
+    cli, finished_run, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(finished_run / "scenes/images", "photos")
+    Path("new-photos").mkdir()
+    new, *known = read_annotations([finished_run / "scenes"]).examples[:41]
+    shutil.move(f"photos/{new.name}", "new-photos/photo.jpg")
+    book = openpyxl.Workbook()
+    for row in [("image", "caption"), *((e.name, e.captions[0]) for e in known)]:
+        book.active.append(row)
+    book.save("captions.xlsx")
+
+    printed = [cli.ok(*words).out for words in commands(examples("docs/tutorial.md", "sh"))]
+    caption = Path("new-photos/photo.txt").read_text()
+    assert re.fullmatch(r"A .*(circle|square|triangle|cross).*\.\n", caption)
+    assert printed[-2] == printed[-1] == f"new-photos/photo.jpg\t{caption}"
+    assert Path("runs/custom/report.html").exists()

@@ -29,7 +29,13 @@ log = logging.getLogger(__name__)
 
 
 def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
-    parser.add_argument("pictures", nargs="+", type=path, metavar="IMAGE_OR_DIR")
+    parser.add_argument(
+        "pictures",
+        nargs="+",
+        type=path,
+        metavar="IMAGE_OR_DIR",
+        help="image files, or folders of them",
+    )
     parser.add_argument("--model", default="bundled", help=f"{MODEL_HELP} (the default)")
     add_model_options(parser)
     for flag, name, meaning in (
@@ -88,7 +94,7 @@ def run(options: argparse.Namespace) -> int:
     if options.csv:
         more = ["rank", "probability"] * bool(options.top) + [job.score_name] * bool(options.judge)
         write_csv_row(sys.stdout, ["image", "caption", "log_probability", "concepts", *more])
-    with stream_bar("caption", len(names), "picture") as bar:
+    with stream_bar("caption", len(names), "image") as bar:
         for outcome in outcomes:
             target = sidecars.get(str(outcome.file))
             if isinstance(outcome.result, UserError):
@@ -109,7 +115,7 @@ def _find_pictures(given: Path) -> Iterator[Path]:
 
     found = pictures_below(given) if given.is_dir() else iter([given])
     if (first := next(found, None)) is None:
-        raise UserError(f"{given} holds no pictures. Give a folder with JPEG, PNG or HEIC files.")
+        raise UserError(f"{given} holds no images. Give a folder with JPEG, PNG or HEIC files.")
     yield first
     yield from found
 
@@ -127,7 +133,7 @@ def _plan_sidecars(
         else:
             sidecars[str(picture)] = str(target)
     if kept := len(set(names)) - len(sidecars) - len(refused):
-        log.info(f"{kept:,} picture(s) have a text file already. --overwrite would replace those.")
+        log.info(f"{kept:,} image(s) have a text file already. --overwrite would replace those.")
     return sidecars, refused
 
 

@@ -1,4 +1,4 @@
-"""Shows runs side by side, with an interval on every difference."""
+"""Compares runs' scores, with a confidence interval for every difference."""
 
 import argparse
 import json
@@ -75,17 +75,17 @@ def tables(comparison: Mapping[str, Any]) -> str:
     ]
     titles = [title for title, _ in _MEASURES.values()]
     parts = [markdown.table(["Run", "Stage", "Seeds", *shown, *titles], scores)]
-    note = f"On {comparison['images']:,} {comparison['split']} pictures."
+    note = f"On {comparison['images']:,} {comparison['split']} images."
     if missing := comparison.get(MISSING):
-        note += f" The scores lack {missing:,} more, which not every run has captioned."
+        note += f" {missing:,} more are left out, because not every run has captioned them."
     if differences := [d for d in comparison["differences"] if d["baseline"] == first]:
         rows = [[d["group"], *(_interval(**d["scores"][m]) for m in shown)] for d in differences]
         parts.append(markdown.table([f"Against {first}", *shown], rows))
         note += f" A star marks a {comparison['confidence']:.0%} interval that excludes zero."
         if any(len(group["runs"]) == 1 for group in groups):
-            note += " Where there is one seed, the luck of training is not in the interval."
+            note += " With one seed, an interval leaves out how much training runs vary."
     if biased := [group["name"] for group in groups if group.get("judge_is_extractor")]:
-        note += f" The judge is the extractor of {', '.join(biased)}, and may favour that."
+        note += f" The judge is the extractor of {', '.join(biased)}, whose score it may raise."
     return "\n\n".join([*parts, note])
 
 

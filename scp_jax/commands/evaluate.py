@@ -1,4 +1,4 @@
-"""Captions and scores a split of the run's own data, or of other data."""
+"""Captions a split of a dataset with a trained model, and scores the captions."""
 
 import argparse
 
@@ -28,19 +28,23 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument(
         "--split",
         choices=("train", "val", "test", "all"),
-        help="(default: test, or all of other data that has no splits)",
+        help="(default: test, or all if --annotations has no splits)",
     )
     add_model_options(parser)
-    parser.add_argument("--annotations", metavar="A", help="other data to score on")
-    parser.add_argument("--images", type=path, metavar="DIR", help="that data's pictures")
     parser.add_argument(
-        "--regions", metavar="R", help="or its region features, for a model of those"
+        "--annotations", metavar="A", help="score on these annotations, in place of the run's"
+    )
+    parser.add_argument(
+        "--images", type=path, metavar="DIR", help="the folder of that dataset's images"
+    )
+    parser.add_argument(
+        "--regions", metavar="R", help="that dataset's region features, if the model reads regions"
     )
     parser.add_argument("--output", type=path, metavar="FILE", help="write COCO results here")
     parser.add_argument(
         "--skip-unusable",
         action="store_true",
-        help="leave out missing and broken pictures, and say how many the scores lack",
+        help="leave out missing and broken images, and report how many those are",
     )
     add_scoring_options(parser)
     add_column_options(parser)

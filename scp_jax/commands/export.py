@@ -1,4 +1,4 @@
-"""Writes a run's model as a self-contained folder."""
+"""Writes a run's best checkpoint as a model folder that can be shared."""
 
 import argparse
 
@@ -9,7 +9,9 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument("workdir", metavar="W", help="the run folder")
     parser.add_argument("target", type=path, metavar="OUT", help="a new folder")
     add_stage_option(parser)
-    parser.add_argument("--half", action="store_true", help="float16 weights, at half the size")
+    parser.add_argument(
+        "--half", action="store_true", help="store the weights in float16, at half the size"
+    )
 
 
 def run(options: argparse.Namespace) -> int:

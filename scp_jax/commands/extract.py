@@ -1,4 +1,4 @@
-"""Extracts the pictures' features into the feature store, and stops there."""
+"""Extracts the images' features into the feature store, without training."""
 
 import argparse
 from collections import Counter
@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
         if config.model.neighbours:
             embed_captions(indexed_pictures(whole), config, store, shard or hosts.shard())
     which = f" of shard {options.shard}" if shard else ""
-    print(f"{store.folder} holds the features of {len(dataset.examples):,} pictures{which}.")
+    print(f"{store.folder} holds the features of {len(dataset.examples):,} images{which}.")
     kinds = Counter(store.entries[example.name].precision for example in dataset.examples)
     if any(kinds):
         counts = (f"{kind or 'not recorded'}: {count:,}" for kind, count in sorted(kinds.items()))

@@ -1,4 +1,4 @@
-"""Shows what was read from annotations, and what is wrong with them."""
+"""Shows what was read from a dataset's annotations, and lists their problems."""
 
 import argparse
 import json
@@ -16,11 +16,11 @@ log = logging.getLogger(__name__)
 
 def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument(
-        "annotations", nargs="+", metavar="ANNOTATIONS", help="files, or a data set's folder"
+        "annotations", nargs="+", metavar="ANNOTATIONS", help="files, or a dataset's folder"
     )
-    parser.add_argument("--images", type=path, metavar="DIR", help="also check every picture")
+    parser.add_argument("--images", type=path, metavar="DIR", help="also check every image")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
-    parser.add_argument("--dump", action="store_true", help="print a JSON line per picture")
+    parser.add_argument("--dump", action="store_true", help="print a JSON line per image")
     add_column_options(parser)
 
 
@@ -63,7 +63,7 @@ def _length_problems(dataset: "Dataset") -> list[str]:
 
 
 def _show(summary: dict[str, Any], dataset: "Dataset") -> None:
-    print(f"{summary['images']:,} pictures, {summary['captions']:,} captions")
+    print(f"{summary['images']:,} images, {summary['captions']:,} captions")
     splits = ", ".join(f"{split} {count:,}" for split, count in summary["splits"].items())
     print(f"splits: {splits}{'' if dataset.has_splits else ' (by a hash of each name)'}")
     for example in dataset.examples[:3]:

@@ -54,10 +54,15 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add_stage_option(parser)
     parser.add_argument("--beam", metavar="K", help="the beam size (default: the run's own)")
     parser.add_argument(
-        "--samples", metavar="N", help="choose the beam's caption that is most like N drawn ones"
+        "--samples",
+        metavar="N",
+        help="sample N captions, and choose the beam's caption that is most like them",
     )
     parser.add_argument(
-        "--detections", type=path, metavar="FILE", help="the pictures' objects, for an nbt model"
+        "--detections",
+        type=path,
+        metavar="FILE",
+        help="the objects detected in the images, for an nbt model",
     )
 
 
@@ -94,9 +99,9 @@ def read_config(options: argparse.Namespace, workdir: Path | None = None) -> "Co
 
 def add_column_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("for tables whose columns have unusual names")
-    group.add_argument("--image-column", default="", metavar="NAME")
-    group.add_argument("--caption-column", default="", metavar="NAME[,NAME]")
-    group.add_argument("--split-column", default="", metavar="NAME")
+    group.add_argument("--image-column", default="", metavar="NAME", help="the file names")
+    group.add_argument("--caption-column", default="", metavar="NAME[,NAME]", help="the captions")
+    group.add_argument("--split-column", default="", metavar="NAME", help="train, val or test")
 
 
 def read_dataset(
@@ -142,7 +147,9 @@ def read_grounding_options(options: argparse.Namespace) -> "Scoring":
 
 def add_scoring_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--metrics", default="bleu,rouge,cider,meteor,spice", help="(default: %(default)s)"
+        "--metrics",
+        default="bleu,rouge,cider,meteor,spice",
+        help="the metrics that use references (default: %(default)s)",
     )
     add_grounding_options(parser)
     parser.add_argument(
@@ -155,7 +162,10 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
         "--official", action="store_true", help="tokenize with Stanford's Java tokenizer"
     )
     parser.add_argument(
-        "--time-limit", type=float, metavar="SECONDS", help="for each scorer that runs in Java"
+        "--time-limit",
+        type=float,
+        metavar="SECONDS",
+        help="the time limit of each scorer that runs in Java",
     )
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
 

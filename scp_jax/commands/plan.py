@@ -1,4 +1,4 @@
-"""Compiles a config's steps, without data, and says whether they fit."""
+"""Checks, without any data, whether a config fits in a device's memory."""
 
 import argparse
 import dataclasses
@@ -66,7 +66,7 @@ def run(options: argparse.Namespace) -> int:
 def _way_to_fit(step: str) -> str:
     if step == "search":
         return "Lower --config.decode.batch_size."
-    return f"Raise --config.{step}.accumulate, which keeps the batch, or take more devices."
+    return f"Raise --config.{step}.accumulate, which keeps the batch size, or use more devices."
 
 
 def _row(name: str, step: "StepPlan") -> str:

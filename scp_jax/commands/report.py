@@ -1,4 +1,4 @@
-"""Writes a run's curves, scores and pictures as one HTML file."""
+"""Writes a run's curves, scores and images as one HTML file."""
 
 import argparse
 

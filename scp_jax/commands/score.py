@@ -66,6 +66,6 @@ def _uncaptioned(folder: Path) -> "Dataset":
     from scp_jax.data.pictures import PictureFolder, pictures_below
 
     if not (names := [file.relative_to(folder).as_posix() for file in pictures_below(folder)]):
-        raise UserError(f"{folder} holds no pictures. Give --images the folder of the images.")
+        raise UserError(f"{folder} holds no images. Give --images the folder of the images.")
     examples = tuple(Example(name, name, "train", ()) for name in names)
     return Dataset((), PictureFolder(folder), uncaptioned=examples)

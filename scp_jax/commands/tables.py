@@ -29,7 +29,7 @@ def print_scores(scores: Mapping[str, float], pictures: int, as_json: bool) -> N
     if as_json:
         print(json.dumps({**scores, "images": pictures}))
     else:
-        print(score_table({f"{pictures:,} pictures": scores}))
+        print(score_table({f"{pictures:,} images": scores}))
 
 
 def write_rows(file: Path, rows: Sequence[Mapping[str, Any]]) -> None:

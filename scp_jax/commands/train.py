@@ -1,4 +1,4 @@
-"""Extracts features, trains with XE and SCST, and scores. Run it again to resume."""
+"""Trains a captioner on a dataset and scores it. Run the same command again to resume."""
 
 import argparse
 import logging
@@ -22,10 +22,14 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     add_workdir_option(parser)
     group = parser.add_argument_group("on several hosts, which all run this command")
     group.add_argument(
-        "--distributed", action="store_true", help="find the others through Cloud TPU or Slurm"
+        "--distributed", action="store_true", help="find the other hosts through Cloud TPU or Slurm"
     )
-    group.add_argument("--host", metavar="I/N", help="elsewhere: this one's number, from 0")
-    group.add_argument("--coordinator", metavar="ADDRESS:PORT", help="and where host 0 listens")
+    group.add_argument(
+        "--host", metavar="I/N", help="without those: this is host I of N, counted from 0"
+    )
+    group.add_argument(
+        "--coordinator", metavar="ADDRESS:PORT", help="with --host: the address of host 0"
+    )
 
 
 def run(options: argparse.Namespace) -> int:

@@ -80,7 +80,7 @@ def read_detections(path: Path, dataset: Dataset, min_score: float) -> dict[str,
     absent = pictures.keys() - names.values()
     if len(absent) == len(pictures):
         raise UserError(
-            f"{path} names none of the pictures, such as {some_of(pictures)}. Its 'image_id' or "
+            f"{path} names none of the images, such as {some_of(pictures)}. Its 'image_id' or "
             "'file_name' must be their id or their file's name."
         )
     for split in SPLITS:
@@ -88,7 +88,7 @@ def read_detections(path: Path, dataset: Dataset, min_score: float) -> dict[str,
             own_names
         ):
             raise UserError(
-                f"{path} names none of the {split} pictures, such as {some_of(own_names)}. Add "
+                f"{path} names none of the {split} images, such as {some_of(own_names)}. Add "
                 "their detections, or list them under 'images' if they show no object."
             )
     if absent:
@@ -127,7 +127,7 @@ def read_labels(paths: Sequence[Path], examples: Sequence[Example]) -> list[set[
     if absent := [example.name for example in examples if example.name not in labels]:
         raise UserError(
             f"{some_of(paths)} lacks {some_of(absent)}. Give --instances every file of these "
-            "pictures, with commas between them. List a picture with no object under 'images'."
+            "images, with commas between them. List an image with no object under 'images'."
         )
     return [labels[example.name] for example in examples]
 
@@ -180,6 +180,6 @@ def _picture_size(picture: Picture, path: Path) -> tuple[int, int]:
         return upright_size(picture.read())
     except (UserError, OSError, Image.DecompressionBombError):
         raise UserError(
-            f"{path} gives no size for {picture}, which cannot be read either. Mend the picture, "
+            f"{path} gives no size for {picture}, which cannot be read either. Fix the image, "
             "or list it under 'images' with its 'width' and 'height'."
         ) from None

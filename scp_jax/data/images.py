@@ -35,10 +35,14 @@ def decode_picture(data: bytes, place: object) -> Image.Image:
             f"{place} has more pixels than the limit of {MAX_PIXELS:,}. Scale it down."
         ) from None
     except UnidentifiedImageError:
-        reason = "it is no JPEG, PNG, WebP, HEIC, AVIF or the like" if data else "the file is empty"
+        reason = (
+            "it is not in a known format, such as JPEG, PNG or HEIC"
+            if data
+            else "the file is empty"
+        )
     except Exception as error:  # Pillow's decoders raise all kinds on damaged bytes.
         reason = str(error)
-    raise UserError(f"{place} cannot be read as a picture ({reason}). Replace it or leave it out.")
+    raise UserError(f"{place} cannot be read as an image ({reason}). Replace it or leave it out.")
 
 
 def is_picture(path: Path) -> bool:
@@ -75,8 +79,8 @@ def from_array(array: np.ndarray) -> Image.Image:
     pixels = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
     if pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,), (4,)) or not pixels.size:
         raise UserError(
-            f"An array of shape {array.shape} is no picture. Give height, width and perhaps 3 or 4 "
-            "channels; for a batch, give list(array)."
+            f"An array of shape {array.shape} is not an image. Give height, width and perhaps "
+            "3 or 4 channels; for a batch, give list(array)."
         )
     if pixels.dtype == np.uint16:
         pixels = pixels >> 8

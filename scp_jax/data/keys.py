@@ -37,7 +37,7 @@ class PictureKeys:
         names = self._by_key.get(bare_key(key), set())
         if len(names) > 1:
             raise UserError(
-                f"{place}: {key!r} could mean {some_of(sorted(names))}. Name the picture there "
+                f"{place}: {key!r} could mean {some_of(sorted(names))}. Name the image there "
                 "exactly as the annotations do."
             )
         return next(iter(names), None)

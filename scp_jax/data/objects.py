@@ -138,7 +138,7 @@ class DetectedObjects:
         classes = build_object_classes({*self.label_names, *seen}, language.vocabulary)
         if not any(kind.names for kind in classes):
             log.warning(
-                "No detected class has a name in the vocabulary: nothing can be pointed at."
+                "No detected class has a name in the vocabulary: nbt cannot use the detections."
             )
         return replace(language, objects=classes)
 

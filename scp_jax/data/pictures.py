@@ -53,7 +53,7 @@ class PictureFile:
         if self.namesakes:
             raise UserError(
                 f"{self.path} does not exist, and could mean {some_of(self.namesakes)}. "
-                "Name the picture with its folder and suffix."
+                "Name the image with its folder and suffix."
             )
         if not os.path.isfile(self.path):
             raise UserError(f"{self.path} does not exist. Check the name and the folder.")
@@ -61,7 +61,7 @@ class PictureFile:
         try:
             return self.path.read_bytes()
         except OSError as error:
-            raise UserError(f"{self.path} cannot be read ({error.strerror}). Mend that.") from None
+            raise UserError(f"{self.path} cannot be read ({error.strerror}). Fix that.") from None
 
 
 class PictureFolder:
@@ -106,7 +106,7 @@ def picture_faults(pictures: Mapping[str, Picture]) -> dict[str, str]:
         return ""
 
     faults, reasons = {}, prefetch(fault, pictures.values(), ahead=THREADS)
-    with progress_bar("check", len(pictures), "picture", keep=False) as bar:
+    with progress_bar("check", len(pictures), "image", keep=False) as bar:
         for name, reason in zip(pictures, reasons, strict=True):
             if reason:
                 faults[name] = reason

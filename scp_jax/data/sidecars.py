@@ -39,7 +39,7 @@ def sidecars_to_write(
             names = some_of(path.name for path in owners)
             yield picture, UserError(f"{target} would be the caption of {names}. Rename one.")
         elif is_sidecar(picture):
-            yield picture, UserError(f"{picture} is named as a text file. Give pictures only.")
+            yield picture, UserError(f"{picture} is named as a text file. Give images only.")
         else:
             yield picture, target
 

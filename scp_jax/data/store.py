@@ -26,7 +26,7 @@ MANIFEST = "manifest.json"
 SHARD_PICTURES = 256  # The most work that a killed job loses.
 _INDEX_SUFFIX = ".index.json"
 _INDEX = re.compile(r"(?P<stem>(?P<number>\d+)-\w+)" + re.escape(_INDEX_SUFFIX))
-_DELETE = "Delete this file and run again: only its pictures will be extracted anew."
+_DELETE = "Delete this file and run again: only its images will be extracted again."
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class FeatureStore:
         """Keeps other jobs from writing the pictures of `shard`. Reading needs no lock."""
         busy = (
             f"Another job is writing the feature store {self.folder}. Wait until it has extracted "
-            "its pictures, stop it, or point --config.data.features at another folder."
+            "its images, stop it, or point --config.data.features at another folder."
         )
         with locks.locked(self.folder, shard, busy):
             self._read_indexes()  # Another job may have finished since they were read.
@@ -173,7 +173,7 @@ class FeatureStore:
         try:
             fields = tfrecord.parse_example(tfrecord.unframe(framed))
             if fields["name"].bytes_list.value[0] != name.encode():
-                raise tfrecord.DamagedRecordError("it belongs to another picture")
+                raise tfrecord.DamagedRecordError("it belongs to another image")
         except tfrecord.DamagedRecordError as error:
             entry = self.entries[name]
             raise UserError(

@@ -33,7 +33,7 @@ class PictureCaptioner:
         if config.extractor.name == IMPORTED:
             raise UserError(
                 f"{model.name} was trained on imported region features, so it cannot caption a "
-                "raw picture. Extract the pictures' regions with the same detector, and use "
+                "raw image. Extract the images' regions with the same detector, and use "
                 "`evaluate` with --annotations, --regions and --output."
             )
         self.model, self._extractor = model, Extractor(config.extractor, config.precision)
@@ -56,7 +56,7 @@ class PictureCaptioner:
             steering = steering_for(wanted, unwanted, run.language, run.config.text.max_words)
         predictor = self._predictor(SteeredPredictor if steering else Predictor, output)
         named: Iterator[tuple[str, Path | Image.Image]] = (
-            (str(p) if isinstance(p, Path) else f"Picture {n}", p) for n, p in enumerate(pictures)
+            (str(p) if isinstance(p, Path) else f"Image {n}", p) for n, p in enumerate(pictures)
         )
         # Detections are matched with all the names at once.
         at_once = None if run.model.reads_objects else self._extractor.batch_size

@@ -68,7 +68,7 @@ def evaluate(
 
     def caption() -> list[Prediction]:
         prepared, predictions = predictor.prepare(params), []
-        with progress_bar("caption", len(names), "picture", keep=False) as bar:
+        with progress_bar("caption", len(names), "image", keep=False) as bar:
             for pictures, count in prefetch(read, chunks(names, batch_size)):
                 stopping.check()
                 predictions += predictor(prepared, pictures, count)

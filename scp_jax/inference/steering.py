@@ -40,13 +40,15 @@ def steering_for(
     words = language.vocabulary[len(SPECIAL_TOKENS) :]
     required, banned = _known(wanted, words), _known(unwanted, words)
     if both := [word for word in required if word in banned]:
-        raise UserError(f"{both[0]!r} is both asked for and ruled out. Leave one of those out.")
+        raise UserError(
+            f"{both[0]!r} is both required and forbidden. Remove it from one of the two."
+        )
     if len(required) > (most := min(MAX_REQUIRED, max_words)):
-        raise UserError(f"{len(required)} words are asked for. Give at most {most}.")
+        raise UserError(f"{len(required)} words are required. Give at most {most}.")
     changes = str, inflection.pluralize, inflection.singularize
     ruled_out = {change(word) for word in banned for change in changes} - set(required)
     if ruled_out >= set(words):
-        raise UserError("Every word is ruled out. Leave some for the caption.")
+        raise UserError("Every word is forbidden. Leave some for the caption.")
     added = [n for n, concept in enumerate(language.concepts) if concept in required]
     return Steering(
         np.array([language.vocabulary.index(word) for word in required], np.int32),

@@ -46,7 +46,7 @@ class TrainedModel:
         if not self.run.model.reads_objects:
             return None
         if not (own_data or self.run.config.data.detections):
-            raise UserError(f"{self.name} needs the pictures' objects. Add --detections FILE.")
+            raise UserError(f"{self.name} needs the images' objects. Add --detections FILE.")
         detected = DetectedObjects.read(self.run.config, dataset, self.run_folder or Path())
         return detected.source(self.run.config, self.run.language, self.run.features)
 

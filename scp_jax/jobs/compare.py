@@ -81,7 +81,7 @@ def compare(
             texts[data] = _tokenized(load_dataset(data, folder), split)
         if texts[data].references != (first := next(iter(texts.values()))).references:
             raise UserError(
-                f"{folder} and {folders[0]} have different {split} pictures or references. "
+                f"{folder} and {folders[0]} have different {split} images or references. "
                 "Compare runs on the same data."
             )
         chosen = stage or RunFolder(folder).best_stage()
@@ -90,7 +90,7 @@ def compare(
     # A picture that one run lacks counts for none.
     ids = sorted(set(first.references).intersection(*(own for *_, own in read)), key=str)
     if len(ids) < 2:
-        raise UserError(f"The runs have under two {split} pictures, too few for an interval.")
+        raise UserError(f"The runs have fewer than two {split} images, too few for an interval.")
     runs = [
         _score(folder, run, stage, chosen, split, text, {image: captions[image] for image in ids})
         for folder, run, chosen, text, captions in read
@@ -152,8 +152,8 @@ def _captions(folder: Path, stage: str, split: str, text: _Text) -> dict[int | s
     captions = Results(folder).captions(stage, split)
     if not captions.keys() <= text.references.keys():
         raise UserError(
-            f"The {split} pictures of {folder} are no longer those of its annotations. Run its "
-            "training command again to score it anew."
+            f"The {split} images of {folder} are no longer those of its annotations. Run its "
+            "training command again to score it again."
         )
     return captions
 

@@ -43,7 +43,7 @@ def evaluate_split(
     dataset = dataset.with_examples([e for e in examples if split in (e.split, "all")])
     if not dataset.examples:
         present = ", ".join(sorted({example.split for example in examples}))
-        raise UserError(f"The data has no {split} pictures. Give --split one of: {present}, all.")
+        raise UserError(f"The data has no {split} images. Give --split one of: {present}, all.")
     trained_on = frozenset().union(*(model.trained_on() for model in models))
     # Other data's features go to a scratch folder, since their names may clash with the run's.
     with tempfile.TemporaryDirectory(prefix="scp-jax-") as scratch:
@@ -59,8 +59,8 @@ def evaluate_split(
             dataset = without_trained_on(dataset, trained_on, read.store.entries)
         if not dataset.examples:
             raise UserError(
-                f"The model has trained on every {split} picture, so it has no {split} score. "
-                "Give other pictures, or --split all for a score that says so."
+                f"The model has trained on every {split} image, so it has no {split} score. "
+                "Give other images, or --split all for a score that says so."
             )
         if len(models) == 1:
             done = evaluate(first.predictor, first.params, inputs[0], dataset.examples)

@@ -83,9 +83,9 @@ def _data(config: DataConfig, workdir: Path) -> str:
     try:
         sizes = Counter(example.split for example in load_dataset(config, workdir).examples)
     except UserError:
-        log.warning("The annotations are no longer at hand, so the card gives only their name.")
+        log.warning("The annotations are missing, so the model card gives only their name.")
         return names
-    return f"{names}; pictures: {', '.join(f'{sizes[split]:,} {split}' for split in SPLITS)}"
+    return f"{names}; images: {', '.join(f'{sizes[split]:,} {split}' for split in SPLITS)}"
 
 
 def _training(run: Run, stage: str) -> str:
@@ -99,7 +99,7 @@ def _training(run: Run, stage: str) -> str:
 def _extractor(run: Run) -> str:
     spec = run.features
     if spec.extractor == IMPORTED:
-        return f"none. It reads imported regions of {spec.channels} channels, and no raw picture"
+        return f"none. It reads imported regions of {spec.channels} channels, and no raw image"
     weights = f" ({spec.weights} at {spec.revision}, not in this folder)" if spec.weights else ""
     return f"{spec.extractor}{weights}, pooled to {spec.grid} by {spec.grid}"
 
@@ -111,7 +111,7 @@ def _scores(scores: Mapping[str, Scores], half: bool) -> str:
     rows = [[split, *(cell(m, own.get(m)) for m in metrics)] for split, own in scores.items()]
     parts = [markdown.table(["Split", *metrics], rows)]
     if MISSING in metrics:
-        parts.append(f"{MISSING} counts the pictures of a split that its scores lack.")
+        parts.append(f"{MISSING} counts the images of a split that its scores lack.")
     if half:
         parts.append("These are the run's, before its weights were rounded to float16.")
     return "\n\n".join(parts)

@@ -60,7 +60,7 @@ def prepare_features(
         store = open_store(lambda: feature_spec(config, workdir))
         files = hosts.together(lambda: _region_files(config, workdir))
         skipped = on_all_hosts(lambda: import_regions(files, dataset.examples, store, own))
-        check_skipped(skipped, count, limit, "Give data.regions every file of this data set.")
+        check_skipped(skipped, count, limit, "Give data.regions every file of this dataset.")
     else:
         extractor = hosts.together(lambda: Extractor(config.extractor, config.precision))
         store, pictures = open_store(lambda: extractor.spec), dataset.pictures()
@@ -70,7 +70,7 @@ def prepare_features(
     for reason in skipped.values():
         log.warning("Skipped: %s", reason)
     if skipped:
-        log.warning("Going on without %d of %d pictures.", len(skipped), count)
+        log.warning("Continuing without %d of %d images.", len(skipped), count)
     dataset = dataset.without(skipped)
     usable = [example for example in dataset.examples if (shard or WHOLE).has(example.name)]
 
@@ -104,8 +104,8 @@ def _unreadable(pictures: Mapping[str, Picture], store: FeatureStore) -> dict[st
 def _check_required(faults: Sequence[str]) -> None:
     if faults:
         raise UserError(
-            f"{len(faults):,} validation or test picture(s) are missing or broken, and a score "
-            f"covers its whole split. Mend them, or {HOW_TO_SKIP}."
+            f"{len(faults):,} validation or test image(s) are missing or broken, and a score "
+            f"covers its whole split. Fix them, or {HOW_TO_SKIP}."
             + "".join(f"\n  {reason}" for reason in faults)
         )
 
@@ -158,7 +158,7 @@ def extract(
     records: list[Record] = []
     with (
         store.writing(shard),
-        progress_bar("extract", len(own), "picture", len(own) - len(names)) as bar,
+        progress_bar("extract", len(own), "image", len(own) - len(names)) as bar,
     ):
         try:
             for pairs in map(zip, chunks(names, batch_size), chunks(loaded, batch_size)):
@@ -186,12 +186,12 @@ def check_skipped(
     skipped: Mapping[str, str],
     pictures: int,
     max_skipped: float,
-    fix: str = "Check the pictures' folder; `scp-jax inspect` with --images lists them all.",
+    fix: str = "Check the images' folder; `scp-jax inspect` with --images lists them all.",
 ) -> None:
     if len(skipped) > max_skipped * pictures or len(skipped) == pictures > 0:
         reasons = "".join(f"\n  {reason}" for reason in list(skipped.values())[:5])
         raise UserError(
-            f"At least {len(skipped):,} of {pictures:,} pictures are missing or broken, "
+            f"At least {len(skipped):,} of {pictures:,} images are missing or broken, "
             f"and data.max_skipped allows {max_skipped:.0%}. {fix}{reasons}"
         )
 

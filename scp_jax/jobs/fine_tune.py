@@ -29,7 +29,7 @@ def find_start(config: Config, workdir: Path | None = None) -> tuple[Config, Sav
     else:
         start = (saved := open_model(own.start_from)).run
     if config.data.regions and start.config.extractor.name != IMPORTED:
-        raise UserError(f"{own.start_from} reads pictures, not regions. Leave data.regions out.")
+        raise UserError(f"{own.start_from} reads images, not regions. Leave data.regions out.")
     log.info("Starting from %s, with its sizes and its extractor.", own.start_from)
     own_keys = "start_from", "dropout", "feature_dropout", "region_dropout", "concept_dropout"
     kept = {key: getattr(own, key) for key in own_keys}

@@ -65,7 +65,7 @@ def bias(judge: Judge, model: str, features: FeatureSpec) -> str:
         return ""
     warning = (
         f"The judge is the extractor of {model}, so {judge.title} may favour that model: "
-        "both misread a picture in the same way."
+        "both misread an image in the same way."
     )
     log.warning("%s", warning)
     return warning
@@ -74,11 +74,11 @@ def bias(judge: Judge, model: str, features: FeatureSpec) -> str:
 def _pooled(judge: Judge, pictures: Sequence[Picture]) -> Float[np.ndarray, "pictures channels"]:
     if missing := [picture for picture in pictures if picture.stamp() is None]:
         raise UserError(
-            f"{judge.title} needs every picture, and {len(missing):,} of {len(pictures):,} are "
+            f"{judge.title} needs every image, and {len(missing):,} of {len(pictures):,} are "
             f"missing, such as {missing[0]}. Give their folder with --images."
         )
     parts = []
-    with progress_bar("judge", len(pictures), "picture", keep=False) as bar:
+    with progress_bar("judge", len(pictures), "image", keep=False) as bar:
         for batch in chunks(pixels_for(judge, pictures), judge.batch_size):
             parts.append(judge.pooled(batch).copy())
             bar.update(len(batch))

@@ -21,7 +21,7 @@ def refuse_trained_on(dataset: Dataset, trained_on: Container[str], entries: Ent
     if seen := among(trained_on, (e for e in dataset.examples if e.is_required), entries):
         raise UserError(
             f"The model that this run starts from has trained on {len(seen):,} of its validation "
-            f"and test pictures: {some_of(seen, 10)}. Move them to the training split, or "
+            f"and test images: {some_of(seen, 10)}. Move them to the training split, or "
             f"{HOW_TO_SKIP}."
         )
 
@@ -31,7 +31,7 @@ def without_trained_on(dataset: Dataset, trained_on: Container[str], entries: En
     held_out = (e for e in dataset.examples if e.split != "train" and e.captions)
     if seen := among(trained_on, held_out, entries):
         log.warning(
-            f"The scores leave out {len(seen):,} validation or test picture(s) that the model has "
+            f"The scores leave out {len(seen):,} validation or test image(s) that the model has "
             f"trained on: {some_of(seen, 10)}."
         )
     return dataset.without(seen)
@@ -42,7 +42,7 @@ def without_copies(dataset: Dataset, entries: Entries) -> Dataset:
     held_out = all_marks((e for e in dataset.examples if e.split != "train"), entries)
     if copies := among(held_out, dataset.split("train"), entries):
         log.warning(
-            f"Not training on {len(copies):,} copies of validation or test pictures: "
+            f"Not training on {len(copies):,} copies of validation or test images: "
             f"{some_of(copies, 10)}."
         )
     return dataset.without(copies)
@@ -53,13 +53,11 @@ def check_annotations(folder: RunFolder, before: TrainingData, dataset: Dataset)
     now = {example.name: example for example in dataset.split("train")}
     if gone := [name for name in before.pictures if name not in now]:
         raise folder.other_data(
-            f"{len(gone):,} picture(s) that it trained on have left the training split "
+            f"{len(gone):,} image(s) that it trained on have left the training split "
             f"({some_of(gone)})"
         )
     if edited := [n for n, (mark, _) in before.pictures.items() if mark != captions_mark(now[n])]:
-        raise folder.other_data(
-            f"{len(edited):,} picture(s) have other captions ({some_of(edited)})"
-        )
+        raise folder.other_data(f"{len(edited):,} image(s) have other captions ({some_of(edited)})")
 
 
 def check_new_pictures(
@@ -68,7 +66,7 @@ def check_new_pictures(
     """Refuses new, mended or replaced training pictures if no epoch is left to train on them."""
     new = [name for name, own in after.pictures.items() if before.pictures.get(name) != own]
     if new and before.pictures:
-        change = f"{len(new):,} training picture(s) are new or changed ({some_of(new)})"
+        change = f"{len(new):,} training image(s) are new or changed ({some_of(new)})"
         if not epochs_remain:
             raise folder.other_data(f"{change}, and no epoch is left to train on them")
         log.warning("%s. The remaining epochs train on them.", change)

@@ -111,7 +111,7 @@ def check_names(config: Config) -> None:
 def training_captions(dataset: Dataset, config: Config) -> Captions:
     if not (examples := dataset.split("train")):
         raise UserError(
-            f"{config.data.annotations} has no captioned picture to train on. "
+            f"{config.data.annotations} has no captioned image to train on. "
             "`scp-jax inspect` shows its splits."
         )
     return {example.name: example.captions for example in examples}

@@ -72,7 +72,7 @@ def _prepare(setup: Setup) -> tuple[Setup, Inputs]:
     if len(dataset.split("train")) != corpus.pictures:
         corpus = read_corpus(training_captions(dataset, run.config), run.config.text)
     if len(dataset.split("val")) < 2:
-        log.warning("With under two validation pictures, each stage keeps its last epoch.")
+        log.warning("With fewer than two validation images, each stage keeps its last epoch.")
     for name in STAGES:
         hosts.on_first(folder.checkpoints(name).set_aside_damaged)
     data = hosts.together(lambda: _record(setup, dataset, entries))
@@ -122,7 +122,7 @@ def _train_stages(setup: Setup, inputs: Inputs) -> dict[str, StageResult]:
     run, devices, decode = setup.run, Devices(), setup.run.config.decode
     log.info(
         f"{run.config.model.name}: {run.parameters:,} parameters on {len(devices)} "
-        f"{jax.default_backend()} device(s); {setup.corpus.pictures:,} training pictures, "
+        f"{jax.default_backend()} device(s); {setup.corpus.pictures:,} training images, "
         f"{len(run.language.vocabulary):,} words, {len(run.language.concepts):,} concepts, "
         f"{len(run.language.lexicon):,} concept pairs."
     )

@@ -54,7 +54,7 @@ def _rouge(candidates: Texts, references: Sequence[Texts], _: float) -> dict[str
 
 def _cider(candidates: Texts, references: Sequence[Texts], _: float) -> dict[str, Score]:
     if len(candidates) < 2 or not any(map(any, references)):
-        raise ScorerError("it weighs words by their rarity, which needs two pictures or more.")
+        raise ScorerError("it weighs words by their rarity, which needs two images or more.")
     return {"CIDEr": Score(*Cider().compute_score(*numbered(candidates, references)))}
 
 

@@ -50,9 +50,7 @@ def spice(
                         if values["f"] is not None and not math.isnan(float(values["f"])):
                             by_category[category][int(item["image_id"])] = float(values["f"])
                 if len(by_category["All"]) != len(items):
-                    raise ValueError(
-                        f"it scored {len(by_category['All'])} of {len(items)} pictures"
-                    )
+                    raise ValueError(f"it scored {len(by_category['All'])} of {len(items)} images")
         except ScorerError as error:
             raise ScorerError(f"{error} {_JAVA_VERSION}") from None
     scores = {

@@ -36,7 +36,7 @@ def check_target(target: Path, pictures: int = 0) -> None:
     if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
         raise UserError(f"The report would be written to {target}. Give a file that ends in .html.")
     if pictures > MAX_PICTURES:
-        raise UserError(f"A report holds {MAX_PICTURES:,} pictures, not {pictures:,}. Give fewer.")
+        raise UserError(f"A report holds {MAX_PICTURES:,} images, not {pictures:,}. Give fewer.")
 
 
 def write_captions_page(
@@ -75,7 +75,7 @@ def write_run_page(target: Path, workdir: Path, stage: str | None, scoring: Scor
                 scores[name][split] |= totals(grounded[name])
             facts = _facts(scored, captions[stage], grounded[stage], grounding)
             galleries = _galleries(model, scored, facts)
-            note = f"Pictures of the {split} split, captioned with {weights}."
+            note = f"Images of the {split} split, captioned with {weights}."
             log.info("%s", note)
             note += f" {grounding.bias('this run', model.run.features)}"
         except UserError as error:
@@ -105,7 +105,7 @@ def _scored(model: TrainedModel, split: str, captions: Mapping[int | str, str]) 
     dataset = model.own_data()
     examples = [example for example in dataset.split(split) if example.image_id in captions]
     if len(examples) < 2:
-        raise UserError(f"the annotations have under two of the run's {split} pictures.")
+        raise UserError(f"the annotations have fewer than two of the run's {split} images.")
     return dataset.with_examples(examples)
 
 

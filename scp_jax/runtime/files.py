@@ -22,7 +22,7 @@ def naming(path: Path) -> Iterator[None]:
     except OSError as error:
         raise UserError(
             f"Could not write {path}: {error.strerror or error}. "
-            "Make room or mend that, and run the same command again."
+            "Make room or fix that, and run the same command again."
         ) from None
 
 

@@ -121,7 +121,7 @@ class _Lease:
             self._renew()
         if self._lost:
             raise UserError(
-                f"This job stood still for so long that another took over {self._path.parent}. "
+                f"This job was suspended for so long that another took over {self._path.parent}. "
                 "It has stopped writing there. Let the other job go on."
             )
 

@@ -67,7 +67,7 @@ class Checkpoints:
             reason = "the disk is full" if "No space left" in str(error) else first_line(error)
             raise UserError(
                 f"Could not write the checkpoint {target}: {reason}. The earlier ones are kept. "
-                "Make room or mend that, and run the same command again."
+                "Make room or fix that, and run the same command again."
             ) from None
         saved = self.saved()
         # If the newest turns out damaged, the rest are those of a run that never wrote it.
@@ -88,7 +88,7 @@ class Checkpoints:
                 aside = folder.with_name(f"{folder.name}.damaged")
                 gcs.move_folder(folder, aside)
                 log.warning(
-                    f"The checkpoint {folder} is damaged ({error}). Going on without it, from "
+                    f"The checkpoint {folder} is damaged ({error}). Continuing without it, from "
                     f"the newest one that is whole. It is now {aside.name}, and can be deleted."
                 )
 
@@ -161,5 +161,5 @@ def _restore(folder: Path, item: str, like: Any) -> Any:
 def _damaged(folder: Path, reason: str) -> UserError:
     return UserError(
         f"The checkpoint {folder} is damaged ({reason}). Restore it from a copy, or delete that "
-        "folder to go on without it."
+        "folder to continue without it."
     )

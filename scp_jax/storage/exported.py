@@ -50,7 +50,9 @@ class ExportedModel:
             raise UserError(f"{file} is missing or damaged ({error}). {_RESTORE}") from None
         shapes, needed = ({(k, x.shape) for k, x in own.items()} for own in (stored, wanted))
         if odd := sorted({name for name, _ in shapes ^ needed}):
-            raise UserError(f"{file} does not fit the JSON beside it: {some_of(odd)}. {_RESTORE}")
+            raise UserError(
+                f"{file} does not match the model's JSON files: {some_of(odd)}. {_RESTORE}"
+            )
         return dict(unflatten_dict({k: x.astype(np.float32) for k, x in stored.items()}, sep="/"))
 
 

@@ -31,7 +31,7 @@ def read_index(folder: Path, run: Run) -> CaptionIndex | None:
         widths = (run.features.channels,), (CONCEPTS_PER_CAPTION,), (SKETCH,), ()
         fits = [x.shape for x in captions] == [(len(captions.marks), *own) for own in widths]
         if not fits or captions.concepts.max() >= len(run.language.concepts):
-            raise ValueError("it does not fit the JSON beside it")
+            raise ValueError("it does not match the model's JSON files")
     except (FileNotFoundError, SafetensorError, TypeError, ValueError) as error:
         raise UserError(
             f"{folder / FILE} is missing or damaged ({error}). Restore it from a copy, or export "

@@ -119,7 +119,7 @@ class RunFolder:
             late = [change for key, change in settled.items() if key.startswith(f"{earlier}.")]
             if late and later in begun:
                 raise UserError(
-                    f"{self.path} has gone on from {STAGE_TITLES[earlier]} to "
+                    f"{self.path} has moved on from {STAGE_TITLES[earlier]} to "
                     f"{STAGE_TITLES[later]}, but {late[0]}. {way_out}"
                 )
         for stage in begun:
@@ -136,12 +136,12 @@ class RunFolder:
                     f"Raise {stage}.epochs to train further, or give a new --workdir."
                 )
         for change in changes.values():
-            log.warning("%s. This holds for the work that is still to do.", change)
+            log.warning("%s. The new value applies from now on.", change)
 
     def other_data(self, change: str) -> UserError:
         store = store_folder(self.read().config, self.path)
         return UserError(
             f"The training data of {self.path} has changed: {change}. Go back to the data as it "
             f"was, or train in a new --workdir. There, --config.data.features={store} reuses the "
-            f"features, and --config.model.start_from={self.path} goes on from this model."
+            f"features, and --config.model.start_from={self.path} continues from this model."
         )

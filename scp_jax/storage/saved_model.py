@@ -65,7 +65,7 @@ def _open(name: str, folder: Path, stage: str | None) -> SavedModel:
             folder, False, chosen, run, read, lambda: training_data(run_folder).trained_on
         )
     if not (folder / exported.HEADER).exists():
-        raise UserError(f"{name} is no model: its run.json is missing. {_CHOICES}")
+        raise UserError(f"{name} is not a model: its run.json is missing. {_CHOICES}")
     model = exported.ExportedModel(folder)
     if stage not in (None, model.stage):
         raise UserError(f"{name} holds only the weights after {model.stage}. Leave the stage out.")

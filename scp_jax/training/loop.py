@@ -43,7 +43,10 @@ class Trainer:
             lambda: copy_to_devices(self.loader, self.devices, self._config.data.on_device)
         )
         self._steps = -(-len(self.loader) // stage.config.batch_size)
-        step = make_step(stage.objective, for_data(stage.config, self._steps), stage.frozen)
+        # Decay that suits a small data set would erase what a trained model knows.
+        trained = self._config.model.start_from
+        config = stage.config if trained else for_data(stage.config, self._steps)
+        step = make_step(stage.objective, config, stage.frozen)
         self._update = self.devices.compile_update(step)
         self._constants = self.devices.replicate(stage.constants)
 

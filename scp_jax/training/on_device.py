@@ -48,7 +48,7 @@ def copy_to_devices(loader: Loader, devices: Devices, on_device: str) -> DeviceF
     table: DeviceFeatures = jax.tree.map(
         lambda x: devices.zeros((count, *x.shape[1:]), x.dtype), one
     )
-    with progress_bar("features to the device", count, "picture", keep=False) as bar:
+    with progress_bar("features to the device", count, "image", keep=False) as bar:
         for part, start in prefetch(read, chunks(range(count), _PICTURES_AT_ONCE)):
             table = jax.block_until_ready(_fill(table, part, start))
             bar.update(len(part.bits))

@@ -99,6 +99,6 @@ class ScstStage(Stage):
         if jnp.shape(rewards) != cider.shape:
             raise UserError(
                 f"The reward {name!r} gave the shape {jnp.shape(rewards)}. It must give a number "
-                f"for each picture and candidate: {cider.shape}."
+                f"for each image and candidate: {cider.shape}."
             )
         return jnp.where(batch.real[:, None], rewards, 0).astype(jnp.float32)

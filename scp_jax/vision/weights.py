@@ -70,7 +70,7 @@ class Checkpoint:
 
     def misfit(self, reason: str) -> UserError:
         return UserError(
-            f"{self.path} does not fit the tower: {reason}. "
+            f"{self.path} does not fit the extractor: {reason}. "
             "Check extractor.name against extractor.weights."
         )
 

@@ -57,7 +57,7 @@ def test_runs_that_cannot_be_compared_are_named(cli, finished_run, run_copy):
     other = shutil.copytree(run_copy, run_copy.with_name("other"))
     config = read_json(other / "config.json")
     (other / "config.json").write_text(json.dumps(config | {"data": {"scenes": 70}}))
-    assert "different test pictures" in cli.error("compare", finished_run, other)
+    assert "different test images" in cli.error("compare", finished_run, other)
     captions.unlink()
     assert "scst-test.json is missing" in cli.error("compare", finished_run, run_copy)
 

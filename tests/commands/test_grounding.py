@@ -75,7 +75,7 @@ def test_compare_and_the_report_give_chair(cli, doggy, finished_run):
     assert "CHAIRi" in cli.ok(*asked).out
     cli.ok("report", run, "--instances", instances)
     html = (run / "report.html").read_text(encoding="utf-8")
-    assert (html.count("Not in the picture: dog"), html.count("<td>66.7</td>")) == (4, 4)
+    assert (html.count("Not in the image: dog"), html.count("<td>66.7</td>")) == (4, 4)
 
 
 def test_a_picture_that_the_instances_lack_is_not_taken_for_empty(cli, finished_run, tmp_path):

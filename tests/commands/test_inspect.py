@@ -20,7 +20,7 @@ def test_it_lists_every_problem_and_still_succeeds(cli, table):
     problems = "\n".join(summary["problems"])
     for text in ("line 3: skipped", "line 5: 'holdout'", "broken.jpg cannot", "gone.jpg does not"):
         assert text in problems
-    assert "must be mended: " in cli.ok("inspect", table).out
+    assert "must be fixed: " in cli.ok("inspect", table).out
 
 
 def test_it_looks_at_pictures_only_when_asked(cli, table):

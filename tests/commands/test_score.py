@@ -52,7 +52,7 @@ def test_some_of_the_pictures_are_scored_as_such_by_id_name_or_path(score):
     )
     (scores,) = outcome.json_lines()
     assert (scores["images"], scores["ROUGE-L"]) == (2, pytest.approx(100))
-    assert "the 2 pictures that have a candidate, of 3" in outcome.err
+    assert "the 2 images that have a candidate, of 3" in outcome.err
 
 
 def test_an_empty_candidate_counts_against_the_system(score):

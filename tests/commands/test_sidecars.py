@@ -38,7 +38,7 @@ def test_a_users_text_stays_until_overwrite_is_given(caption, photos, name):
         return read_annotations([photos]).examples[0].captions
 
     (photos / name).write_text("my own words")
-    assert "1 picture(s) have a text file" in caption().err
+    assert "1 image(s) have a text file" in caption().err
     assert read() == ("my own words",)
     assert (caption("--overwrite", "--json").json_lines()[0]["caption"],) == read()
 

@@ -111,5 +111,5 @@ def test_a_file_that_lacks_a_whole_split_is_refused(tmp_path):
     splits = "train", "test", "test"
     examples = tuple(Example(f"{n}.jpg", n, own, ()) for n, own in enumerate(splits, start=7))
     (tmp_path / "found.json").write_text(json.dumps(RESULTS))
-    with pytest.raises(UserError, match="names none of the test pictures"):
+    with pytest.raises(UserError, match="names none of the test images"):
         read_detections(tmp_path / "found.json", Dataset(examples, PictureFolder(tmp_path)), 0.5)

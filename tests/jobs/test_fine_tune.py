@@ -1,9 +1,11 @@
 import shutil
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 
+from scp_jax import UserError
 from scp_jax.data.packing import pack
 from scp_jax.inference.policy import Policy
 from scp_jax.jobs.fine_tune import grown
@@ -64,3 +66,12 @@ def test_a_run_starts_from_a_model_and_resumes_without_it(cli, finished_run, tmp
     assert read_log(workdir)[0]["loss"] < 0.85 * read_log(finished_run)[0]["loss"]
     shutil.rmtree(start)
     assert "nothing to do" in cli.ok(*command).err
+
+
+@pytest.mark.parametrize("fine_tunes", [False, True])
+def test_scaled_weight_decay_spares_a_trained_model(cli, finished_run, tmp_path, fine_tunes):
+    start = f"--config.model.start_from={finished_run if fine_tunes else ''}"
+    short = "--config.scst.epochs=0", "--config.xe.weight_decay_epochs=1", "--workdir", tmp_path
+    with mock.patch("scp_jax.training.loop.make_step", side_effect=UserError) as made:
+        cli(*TINY, start, *short, "--config.data.skip_unusable=true")
+    assert made.call_args.args[1].weight_decay == (0 if fine_tunes else 10)

@@ -62,7 +62,7 @@ def test_training_pictures_never_become_a_test_score(cli, trained):
     before = snapshot(trained.run / "captions")
     trained.write(dict.fromkeys(range(6), "test"))
     error = cli.error(*trained.train)
-    assert "6 picture(s) that it trained on have left the training split" in error
+    assert "6 image(s) that it trained on have left the training split" in error
     assert f"model.start_from={trained.run}" in error
     assert snapshot(trained.run / "captions") == before
     outcome = cli.ok("evaluate", trained.run, *CIDER)
@@ -70,12 +70,12 @@ def test_training_pictures_never_become_a_test_score(cli, trained):
     assert outcome.json_lines() == [{"CIDEr": expected, "missing_images": 6, "images": 6}]
     assert "scene-00005.png" in outcome.err
     trained.write(dict.fromkeys(range(6), "test") | dict.fromkeys(range(9, 60, 10), "train"))
-    assert "trained on every test picture" in cli.error("evaluate", trained.run, *CIDER)
+    assert "trained on every test image" in cli.error("evaluate", trained.run, *CIDER)
 
 
 def test_new_training_pictures_are_trained_on_or_refused(cli, trained):
     trained.write(count=68)
-    assert "8 training picture(s) are new or changed" in cli.error(*trained.train)
+    assert "8 training image(s) are new or changed" in cli.error(*trained.train)
     notices = cli.ok(*trained.train, "--config.xe.epochs=3").err
     assert "The remaining epochs train on them" in notices
     assert len(read_json(trained.run / "data.json")["pictures"]) == 56
@@ -84,7 +84,7 @@ def test_new_training_pictures_are_trained_on_or_refused(cli, trained):
 def test_other_changes_that_a_run_cannot_take_are_refused(cli, project):
     cli.ok(*project.train)
     project.write(more=[(project.all[0].name, "a red circle", "train")])
-    assert "1 picture(s) have other captions" in cli.error(*project.train)
+    assert "1 image(s) have other captions" in cli.error(*project.train)
     project.write({9: "val"})
     assert "validation split" in cli.error(*project.train, "--config.xe.epochs=3")
     cli.ok(*project.train)
@@ -98,7 +98,7 @@ def test_what_the_start_trained_on_is_not_held_out_under_any_name(cli, finished_
     shutil.copy(project.picture(0), project.images / "renamed.png")
     project.write({1: "val"}, more=[("renamed.png", "a thing", "test")])
     command = *project.train, f"--config.model.start_from={start}"
-    assert "has trained on 1 of its validation and test pictures" in cli.error(*command)
+    assert "has trained on 1 of its validation and test images" in cli.error(*command)
     assert not project.run.exists()
     cli.ok(*command, "--config.data.skip_unusable=true")
     scores = read_json(project.run / "metrics.json")["xe"]

@@ -146,7 +146,7 @@ def test_bad_training_pictures_are_skipped_and_named_up_to_a_tenth(cli, tmp_path
     assert len(read_json(tmp_path / "run/captions/xe-test.json")) == 6
     for picture in pictures[1:6]:
         picture.unlink()
-    assert "At least 7 of 60 pictures are missing or broken" in cli.error(*run, tmp_path / "new")
+    assert "At least 7 of 60 images are missing or broken" in cli.error(*run, tmp_path / "new")
 
 
 def test_a_handful_of_pictures_trains_without_validation(cli, tmp_path):

@@ -87,5 +87,5 @@ def test_spice_is_given_the_captions_and_its_categories_are_averaged(fake_java, 
     assert found == {"SPICE": (pytest.approx(0.3), [0.2, 0.4]), "SPICE-Color": (0.5, [None, 0.5])}
     first = json.loads((tmp_path / "given").read_text())[0]
     assert first == {"image_id": 0, "test": "a dog", "refs": ["a red dog", "a pup"]}
-    with pytest.raises(ScorerError, match="scored 2 of 1 pictures"):
+    with pytest.raises(ScorerError, match="scored 2 of 1 images"):
         spice(["a dog"], [["a dog"]], 60)

@@ -37,24 +37,22 @@ def read_candidates(path: Path, references: Dataset) -> list[tuple[Example, str]
             if name is None:
                 source = "the references have" if references.examples else "--images has"
                 raise UserError(
-                    f"{row.place}: {source} no picture {row.name!r}. Use their ids, "
+                    f"{row.place}: {source} no image {row.name!r}. Use their ids, "
                     f"such as {examples[0].image_id!r}, or remove this."
                 )
             if name in captions:
                 raise UserError(
                     f"{row.place}: {row.name} already has a caption ({captions[name][1]}). "
-                    "Give one candidate for each picture."
+                    "Give one candidate for each image."
                 )
             captions[name] = clean(caption), row.place
 
     scored = references.examples or references.uncaptioned
     pairs = [(e, captions[e.name][0]) for e in scored if e.name in captions]
     if not pairs:
-        raise UserError(f"{path} holds no caption of a picture with references. Check both files.")
+        raise UserError(f"{path} holds no caption of an image with references. Check both files.")
     if len(pairs) < len(captions):
         log.warning("Left out %d candidate(s) without a reference.", len(captions) - len(pairs))
     if len(pairs) < len(scored):
-        log.warning(
-            "Scoring the %d pictures that have a candidate, of %d.", len(pairs), len(scored)
-        )
+        log.warning("Scoring the %d images that have a candidate, of %d.", len(pairs), len(scored))
     return pairs

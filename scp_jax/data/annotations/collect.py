@@ -71,7 +71,7 @@ def caption_problem(caption: Any, place: str) -> Problem | None:
 def _add(row: Row, pictures: dict[str, _Picture]) -> Iterator[Problem]:
     name = clean(row.name)
     if not name:
-        yield Problem(f"{row.place}: no picture is named. Fill it in, or remove this.", fatal=True)
+        yield Problem(f"{row.place}: no image is named. Fill it in, or remove this.", fatal=True)
         return
     picture = pictures.get(name) or pictures.setdefault(name, _Picture(row))
     split = split_named(row.split) if row.split else ""
@@ -82,7 +82,7 @@ def _add(row: Row, pictures: dict[str, _Picture]) -> Iterator[Problem]:
     elif split and picture.split not in ("", split):
         yield Problem(
             f"{row.place}: {name} is in {split}, but also in {picture.split} "
-            f"({picture.first.place}). Keep each picture in one split.",
+            f"({picture.first.place}). Keep each image in one split.",
             fatal=True,
         )
     picture.split = picture.split or split
@@ -100,18 +100,20 @@ def _problems_across(
 ) -> Iterator[Problem]:
     if uncaptioned:
         names = some_of(example.name for example in uncaptioned)
-        yield Problem(f"{len(uncaptioned):,} picture(s) have no caption: {names}.")
+        yield Problem(f"{len(uncaptioned):,} image(s) have no caption: {names}.")
     unsplit = [e.name for e in examples if not pictures[e.name].split]
     if 0 < len(unsplit) < len(examples):
         yield Problem(
-            f"{len(unsplit):,} picture(s) have no split, so their names chose one: "
+            f"{len(unsplit):,} image(s) have no split, and were given one by their names: "
             f"{some_of(unsplit)}."
         )
     spellings = Counter(name.casefold() for name in pictures)
     if twins := [name for name in pictures if spellings[name.casefold()] > 1]:
-        yield Problem(f"Some names differ only in letter case, and count apart: {some_of(twins)}.")
+        yield Problem(
+            f"Names that differ only in letter case count as different images: {some_of(twins)}."
+        )
     if repeats := [e.name for e in examples if len(set(e.captions)) < len(e.captions)]:
-        yield Problem(f"{len(repeats):,} picture(s) have a caption twice: {some_of(repeats)}.")
+        yield Problem(f"{len(repeats):,} image(s) have a caption twice: {some_of(repeats)}.")
 
     owners: dict[int | str, str] = {}
     for example in examples:
@@ -119,7 +121,7 @@ def _problems_across(
         if (owner := owners.setdefault(example.image_id, name)) != name:
             yield Problem(
                 f"{place}: {name} has the id {example.image_id}, and so has {owner}. "
-                "Give each picture an id of its own.",
+                "Give each image an id of its own.",
                 fatal=True,
             )
         characters = sum(map(len, captions))

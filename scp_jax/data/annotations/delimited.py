@@ -106,7 +106,7 @@ def _row(line: Line, layout: Layout, separator: str, place: str) -> Row | Proble
         if not layout.is_plain or len(parts) < len(cells) or f'"{separator}' in joined[1:-1]:
             return Problem(
                 f"{place}: {len(cells)} cells, where the table has {layout.width} columns. "
-                f"Put quotes round a cell that holds {separator!r}, and name every column.",
+                f"Put quotes around a cell that holds {separator!r}, and name every column.",
                 fatal=True,
             )
         cells = [*map(_unquote, parts[:caption]), joined, *map(_unquote, parts[end:])]
@@ -116,10 +116,10 @@ def _row(line: Line, layout: Layout, separator: str, place: str) -> Row | Proble
     elif len(cells) == 1 and any(other in cells[0] for other in _SEPARATORS + " "):
         if PICTURE_NAME.search(cells[0][:-5]):
             return Problem(
-                f"{place}: no {separator!r} follows the picture's name. Add one.", fatal=True
+                f"{place}: no {separator!r} follows the image's name. Add one.", fatal=True
             )
         if not PICTURE_NAME.search(cells[0]):
-            return Problem(f"{place}: skipped {cells[0][:60]!r}, which names no picture.")
+            return Problem(f"{place}: skipped {cells[0][:60]!r}, which names no image.")
     return layout.row(cells, place)
 
 

@@ -51,11 +51,11 @@ def with_listed_splits(rows: Rows, lists: dict[str, Path]) -> Rows:
             if started and name and listed.setdefault(_key(name), (split, place))[0] != split:
                 yield Problem(
                     f"{place}: {name} is also in {listed[_key(name)][1]}. "
-                    "Keep each picture in one split.",
+                    "Keep each image in one split.",
                     fatal=True,
                 )
         if not started:
-            raise UserError(f"{path} names no picture. Write a file name on each line.")
+            raise UserError(f"{path} names no image. Write a file name on each line.")
 
     seen: set[str] = set()
     unlisted: dict[str, None] = {}
@@ -69,7 +69,7 @@ def with_listed_splits(rows: Rows, lists: dict[str, Path]) -> Rows:
             unlisted[row.name] = None
     if unlisted:
         yield Problem(
-            f"Left out {len(unlisted):,} picture(s) that no split list names: {some_of(unlisted)}."
+            f"Left out {len(unlisted):,} image(s) that no split list names: {some_of(unlisted)}."
         )
     for key, (_, place) in listed.items():
         if key not in seen:

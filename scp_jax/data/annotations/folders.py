@@ -37,7 +37,7 @@ def likely_files(folder: Path) -> list[Path]:
     ]
     if not tables:
         raise UserError(
-            f"{folder} holds no annotations: no CSV, xlsx, JSON or token file, and no picture "
+            f"{folder} holds no annotations: no CSV, xlsx, JSON or token file, and no image "
             "with a .txt file beside it. Give the annotation file, or its folder."
         )
     by_split = [path for path in tables if split_of_file(path)]

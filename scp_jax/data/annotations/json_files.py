@@ -72,7 +72,7 @@ def _entries(path: Path, kind: str, values: Any) -> Iterable[tuple[str, Any]]:
 
 
 def _malformed(place: str, wanted: str, actual: Any) -> Problem:
-    return Problem(f"{place}: expected {wanted}, found {str(actual)[:80]}. Mend this.", fatal=True)
+    return Problem(f"{place}: expected {wanted}, found {str(actual)[:80]}. Fix this.", fatal=True)
 
 
 def _records(path: Path, records: Iterable[tuple[str, Any]], columns: Columns) -> Rows:
@@ -81,14 +81,14 @@ def _records(path: Path, records: Iterable[tuple[str, Any]], columns: Columns) -
         if isinstance(record, Problem):
             yield record
         elif not isinstance(record, dict):
-            yield _malformed(place, "an object with a picture and its caption", record)
+            yield _malformed(place, "an object with an image and its caption", record)
         elif layout := layout_of(tuple(record)):
             yield layout.row(list(record.values()), place)
         elif set(record) == {"image", "error"}:
             yield Problem(f"{place}: skipped {record['image']}, which could not be captioned.")
         else:
             keys = some_of(map(repr, record), 8)
-            yield Problem(f"{place}: no picture or no caption among {keys}. {HOW_TO_NAME}", True)
+            yield Problem(f"{place}: no image or no caption among {keys}. {HOW_TO_NAME}", True)
 
 
 def _karpathy(path: Path, images: list[Any]) -> Rows:

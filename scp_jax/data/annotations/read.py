@@ -40,7 +40,7 @@ def read_annotations(
         if not path.exists():
             raise UserError(f"{path} does not exist. Give an annotation file, or its folder.")
     if images is not None and images.is_file():
-        raise UserError(f"{images} is a file. Give the folder that holds the pictures.")
+        raise UserError(f"{images} is a file. Give the folder that holds the images.")
     if not paths or (len(paths) > 1 and any(path.is_dir() for path in paths)):
         raise UserError(f"Give one folder or some annotation files, not [{some_of(paths)}].")
     home = paths[0] if paths[0].is_dir() else paths[0].parent
@@ -58,7 +58,7 @@ def read_annotations(
     dataset = collect(rows, source)
     if not dataset.examples and not dataset.uncaptioned:
         dataset.checked()
-        raise UserError(f"{some_of(paths)} names no picture. Add rows, or give another file.")
+        raise UserError(f"{some_of(paths)} names no image. Add rows, or give another file.")
     return dataset
 
 

@@ -51,9 +51,9 @@ def start_at_first_picture(head: Sequence[Line], columns: Columns) -> Start | No
 
 def no_table(path: object, head: Sequence[Line]) -> UserError:
     if not head:
-        return UserError(f"{path} is empty. Give a file with pictures' names and their captions.")
+        return UserError(f"{path} is empty. Give a file with images' names and their captions.")
     shown = head[0].text or ", ".join(as_text(cell) for cell in head[0].cells)
     return UserError(
-        f"{path}: found no picture column with a caption column. The file starts with "
+        f"{path}: found no image column with a caption column. The file starts with "
         f"{shown[:120]!r}. {HOW_TO_NAME}"
     )

@@ -13,7 +13,7 @@ from scp_jax.data.pictures import Picture, file_stamp, files_below
 from scp_jax.runtime.errors import UserError, some_of
 
 _SHARD = re.compile(r"(coco_captions-(\w+)\.(?:tfrecord|array_record))-\d+-of-(\d+)")
-_FIX = "Prepare the data set again."
+_FIX = "Prepare the dataset again."
 
 
 def find_shards(folder: Path) -> list[Path]:

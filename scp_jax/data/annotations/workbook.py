@@ -33,9 +33,7 @@ def read_workbook(path: Path, columns: Columns) -> Rows:
         raise no_table(path, next(iter(sheets.values()), []))
     for title, start in starts.items():
         if start is None:
-            yield Problem(
-                f"{path}: skipped the sheet {title}, which has no pictures with captions."
-            )
+            yield Problem(f"{path}: skipped the sheet {title}, which has no images with captions.")
             continue
         split = split_in(title) if len(sheets) > 1 else ""
         for line in sheets[title]:

@@ -93,7 +93,7 @@ def import_regions(
                 yield Record(name, fingerprint, incoming.stamp, *regions)
 
     if wanted:
-        with store.writing(shard), progress_bar("import", len(own), "picture", len(held)) as bar:
+        with store.writing(shard), progress_bar("import", len(own), "image", len(held)) as bar:
             for chunk in chunks(records(), SHARD_PICTURES):
                 store.add_shard(chunk)
     source = some_of(files, 1) or store.folder

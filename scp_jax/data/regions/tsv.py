@@ -22,7 +22,7 @@ def read_tsv(path: Path) -> Iterator[RegionEntry]:
             if len(line) == MAX_PICTURE_BYTES:
                 raise UserError(
                     f"{place} is longer than the limit of {MAX_PICTURE_BYTES >> 20} MiB. "
-                    "Give a bottom-up TSV file, with a picture on each line."
+                    "Give a bottom-up TSV file, with an image on each line."
                 )
             separator = next((mark for mark in "\t,;|" if mark in line), "\t")
             cells = [cell for raw in line.split(separator) if (cell := raw.strip(' "\n'))]
