@@ -35,7 +35,7 @@ note_failure() {
   started=false
   say "$1"
   if ((++failures == most_failures)); then
-    say "error: That is $most_failures failures. Mend the cause, and run this again."
+    say "error: That is $most_failures failures. Fix the cause, and run this again."
     end 1
   fi
 }

@@ -1,4 +1,4 @@
-"""stored/edition-1.json holds the shipped configs as 820077c resolved them."""
+"""edition-1.json holds the shipped configs as 820077c resolved them."""
 
 import json
 from pathlib import Path
@@ -11,7 +11,7 @@ from scp_jax.config_files import load_config
 from scp_jax.runtime.errors import UserError
 from tests.support.cli import TINY, read_json
 
-RELEASED = read_json(Path(__file__).parent / "stored/edition-1.json")
+RELEASED = read_json(Path(__file__).parent / "edition-1.json")
 DEFAULTS = RELEASED.pop("defaults")
 
 

@@ -71,4 +71,4 @@ def _show(summary: dict[str, Any], dataset: "Dataset") -> None:
     fatal = {problem.text for problem in dataset.problems if problem.fatal}
     print(f"{len(summary['problems']):,} problem(s)")
     for problem in summary["problems"]:
-        print(f"  {'must be mended: ' if problem in fatal else ''}{problem}")
+        print(f"  {'must be fixed: ' if problem in fatal else ''}{problem}")

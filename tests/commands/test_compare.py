@@ -53,7 +53,7 @@ def test_seeds_of_one_config_are_one_row_and_a_real_difference_is_marked(
 def test_runs_that_cannot_be_compared_are_named(cli, finished_run, run_copy):
     captions = run_copy / "captions/scst-test.json"
     captions.write_text(json.dumps(read_json(captions)[1:]))
-    assert "The scores lack 1 more" in cli.ok("compare", finished_run, run_copy).out
+    assert "1 more are left out" in cli.ok("compare", finished_run, run_copy).out
     other = shutil.copytree(run_copy, run_copy.with_name("other"))
     config = read_json(other / "config.json")
     (other / "config.json").write_text(json.dumps(config | {"data": {"scenes": 70}}))

@@ -57,7 +57,7 @@ def test_it_holds_no_path_of_the_run_and_overwrites_nothing(cli, run_copy, tmp_p
             lambda data: data[:-9],
             "weights.safetensors is missing or damaged",
         ),
-        ("vocabulary.json", lambda data: data.replace(b"]", b', "new"]'), "does not fit"),
+        ("vocabulary.json", lambda data: data.replace(b"]", b', "new"]'), "does not match"),
         ("concepts.json", lambda data: b'["one"]', "is no concept"),
         ("model.json", lambda data: data.replace(b'version": 2', b'version": 99'), "Upgrade"),
     ],

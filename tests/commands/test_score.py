@@ -74,7 +74,7 @@ def test_a_metric_that_cannot_be_had_is_absent_with_its_reason(score, monkeypatc
 @pytest.mark.parametrize(
     ("candidates", "options", "message"),
     [
-        ([(1, "a"), (9, "b")], [], "entry 2: the references have no picture '9'"),
+        ([(1, "a"), (9, "b")], [], "entry 2: the references have no image '9'"),
         ([(1, "a"), ("a.jpg", "b")], [], "entry 2: a.jpg already has a caption"),
         ([(1, "a " * 20_000)], [], "the limit is 20,000"),
         ([], [], "holds no caption"),

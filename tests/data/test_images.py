@@ -94,7 +94,7 @@ def test_too_many_pixels_are_refused_from_the_header(side):
 @given(st.sampled_from(["JPEG", "PNG", "WEBP"]), st.floats(0, 0.6))
 def test_a_cut_off_picture_is_named(kind, share):
     data = saved(Image.effect_mandelbrot((64, 64), (-2, -1, 1, 1), 50), kind)
-    with pytest.raises(UserError, match="my image cannot be read"):
+    with pytest.raises(UserError, match="my picture cannot be read"):
         decode_picture(data[: int(share * len(data))], "my picture")
 
 

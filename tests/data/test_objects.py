@@ -56,7 +56,7 @@ def test_the_instances_layout_brings_its_own_ids_names_and_sizes(read):
     [
         ([DOG, DOG | {"bbox": [1, 2]}], "detection 2: expected"),
         ([DOG | {"category_id": 12}], "category 12 has no name"),
-        ([DOG | {"image_id": 8}], "names none of the pictures"),
+        ([DOG | {"image_id": 8}], "names none of the images"),
         ({"images": []}, "not a file of detections"),
     ],
 )

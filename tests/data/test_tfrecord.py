@@ -10,7 +10,7 @@ def test_framing_equals_another_writers(tmp_path):
     writer = RecordWriter(str(tmp_path / "theirs"))
     writer.write(b"a picture's features")
     writer.close()
-    assert frame(b"an image's features") == (tmp_path / "theirs").read_bytes()
+    assert frame(b"a picture's features") == (tmp_path / "theirs").read_bytes()
 
 
 @given(st.binary(), st.integers(min_value=0), st.integers(0, 7))

@@ -27,7 +27,7 @@ def test_a_word_is_taken_as_typed_and_is_ruled_out_with_its_plural():
     [
         (["dgo"], [], "nearest words are: dog"),
         ([""], [], "does not know ''"),
-        (["dog"], ["Dog"], "both asked for and ruled out"),
+        (["dog"], ["Dog"], "both required and forbidden"),
         (["a hot red dog"], [], "at most 3"),
         ([], WORDS, "Every word"),
     ],

@@ -54,7 +54,7 @@ def test_the_detector_is_trained_first_and_travels_frozen(cli, nbt_run, tmp_path
 
 def test_the_detectors_settings_cannot_change_once_xe_has_begun(cli, nbt_run):
     message = cli.error(*TINY, *NBT, "--config.detector.epochs=9", "--workdir", nbt_run)
-    assert "gone on from the concept detector to XE" in message
+    assert "moved on from the concept detector to XE" in message
 
 
 def test_a_detector_is_copied_only_from_a_run_on_the_same_concepts(cli, nbt_run, tmp_path):

@@ -79,12 +79,15 @@ def test_the_index_has_the_training_captions_and_no_others(run):
     assert_indexes(run, dataset.split("train"))
 
 
-def test_a_picture_retrieves_every_training_caption_but_its_own(run):
+def test_a_picture_retrieves_the_nearest_training_captions_but_its_own(run):
     saved, dataset = open_model(str(run)), read_annotations([run / "scenes"])
     inputs = Inputs(FeatureStore(run / "features"), index=saved.index())
-    found = inputs([e.name for e in dataset.examples], len(dataset.examples)).retrieved
-    for example, shares in zip(dataset.examples, found, strict=True):
-        others = [tokenize(c) for e in dataset.split("train") if e != example for c in e.captions]
+    batch = inputs([e.name for e in dataset.examples], len(dataset.examples))
+    rows = zip(dataset.examples, batch.retrieved, batch.features[:, -1].astype(float), strict=True)
+    for example, shares, pooled in rows:
+        texts = [text for e in dataset.split("train") if e != example for text in e.captions]
+        texts.sort(key=lambda text: -unit(vector(text)).astype("f2") @ pooled)
+        others = map(tokenize, texts[:15])  # The root of the 240 in the index.
         has = [[concept in words for concept in saved.run.language.concepts] for words in others]
         assert_allclose(shares, np.mean(has, axis=0), atol=3e-4)
 

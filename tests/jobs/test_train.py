@@ -104,7 +104,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(cli, r
     [
         ("model.name=transformer", "belongs to another model: model.name was 'scp'"),
         ("model.width=64", "belongs to another model: model.width was 32"),
-        ("xe.epochs=5", "gone on from XE to SCST, but xe.epochs was 2"),
+        ("xe.epochs=5", "moved on from XE to SCST, but xe.epochs was 2"),
     ],
 )
 def test_a_run_folder_of_another_model_is_refused_untouched(cli, run_copy, setting, message):

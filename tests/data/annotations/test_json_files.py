@@ -78,7 +78,7 @@ def test_records_read_the_same_in_any_arrangement(read, name, content):
         (
             "t.jsonl",
             '{"image": "a.jpg", "text": "A"}\n{"x": 1}',
-            "line 2: no picture or no caption",
+            "line 2: no image or no caption",
         ),
         ("t.json", {"images": [{"id": 1}], "annotations": [{"bbox": []}]}, "has a 'caption'"),
     ],

@@ -110,14 +110,14 @@ def test_the_users_column_names_win(read):
     ("content", "message"),
     [
         ("", "is empty"),
-        ("image,caption\n", "names no picture"),
-        ("image|n\na.jpg|0\na.jpg|1\na.jpg|2 x\n", "no picture column with a caption column"),
-        ("image,size\n", "no picture column with a caption column"),
+        ("image,caption\n", "names no image"),
+        ("image|n\na.jpg|0\na.jpg|1\na.jpg|2 x\n", "no image column with a caption column"),
+        ("image,size\n", "no image column with a caption column"),
         ("image,text,description\na.jpg,x,y\n", "'text', 'description' could each hold"),
         ("image,caption\na.jpg,café\n".encode("cp1252"), "line 2: this is not UTF-8"),
         ("image,caption\na.jpg,x\n".encode("utf-16"), "not UTF-8"),
         ("image,caption,by\na.jpg,A dog, wet,Bo\n", "line 2: 4 cells"),
-        ("image,caption\na.jpg,A dog\n,A cat\n", "line 3: no picture is named"),
+        ("image,caption\na.jpg,A dog\n,A cat\n", "line 3: no image is named"),
         ("image,caption\na.jpg,A dog\nb.jpg;A cat\n", "line 3: no ',' follows"),
         (
             "image,caption,split\na.jpg,x,train\na.jpg,y,test\n",
