@@ -1,4 +1,4 @@
-"""Teaches a model new words from 300 Flickr8k pictures, beside one that starts from nothing.
+"""Teaches a model new words from 300 Flickr8k pictures.
 
     python -m benchmarks.fine_tuning bundled flickr8k
 
@@ -45,21 +45,14 @@ def main() -> None:
     keep_freed_memory()
     references = write_sheet(options.data, sheet := options.out / "captions.csv")
     data = {"annotations": sheet, "images": options.data / "images", "features": options.features}
-    runs: dict[str, tuple[str, dict[str, object]]] = {
-        "fine-tuned": ("fine_tune", {"model.start_from": options.model}),
-        # It takes the grid of the shared features.
-        "from-scratch": ("custom", {"extractor.grid": 7, "model.region_dropout": 0.5}),
-    }
-    for name, (config, settings) in runs.items():
-        scores = train(config, options.out / name, settings | {"data": data})["xe"]
-        print(f"{name}: CIDEr {scores['test']['CIDEr']:.1f} (val {scores['val']['CIDEr']:.1f})")
-        results = json.loads((options.out / name / "captions/xe-test.json").read_bytes())
-        for old, new in NEW_WORDS.items():
-            fit = [r for r in results if old in references[r["image_id"]].lower().split()]
-            uses = [sum(word in r["caption"].split() for r in fit) for word in (new, old)]
-            print(
-                f"  Of {len(fit)} pictures with {old!r}: {uses[0]} say {new!r}, {uses[1]} {old!r}"
-            )
+    settings = {"model.start_from": options.model, "decode.samples": 0, "data": data}
+    scores = train("fine_tune", run := options.out / "fine-tuned", settings)["xe"]
+    print(f"CIDEr {scores['test']['CIDEr']:.1f} (val {scores['val']['CIDEr']:.1f})")
+    results = json.loads((run / "captions/xe-test.json").read_bytes())
+    for old, new in NEW_WORDS.items():
+        fit = [r for r in results if old in references[r["image_id"]].lower().split()]
+        uses = [sum(word in r["caption"].split() for r in fit) for word in (new, old)]
+        print(f"Of {len(fit)} pictures with {old!r}: {uses[0]} say {new!r}, {uses[1]} {old!r}")
 
 
 if __name__ == "__main__":
