@@ -1,4 +1,4 @@
-"""Our best recipe, for a few hundred to many thousand of your own pictures."""
+"""The recommended recipe for a few hundred to many thousand of your own pictures."""
 
 from ml_collections import ConfigDict
 
