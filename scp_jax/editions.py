@@ -28,16 +28,16 @@ EARLIER: dict[int, dict[str, dict[str, Any]]] = {
     },
 }
 CURRENT = max(EARLIER) + 1
-_RESTORE = "Restore it from a copy, or train again in a new folder."
+RESTORE_RUN = "Restore it from a copy, or train again in a new folder."
 
 
 def edition_of(workdir: Path) -> int:
     """The edition of the run in `workdir`, or the current one if there is no run yet."""
     if not (header := workdir / "run.json").exists():
         return CURRENT
-    stored = files.read_json(header, _RESTORE)
+    stored = files.read_json(header, RESTORE_RUN)
     if not (isinstance(stored, dict) and isinstance(edition := stored.get("edition", 1), int)):
-        raise UserError(f"{header} is damaged. {_RESTORE}")
+        raise UserError(f"{header} is damaged. {RESTORE_RUN}")
     return max(edition, 1)
 
 

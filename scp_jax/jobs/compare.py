@@ -48,7 +48,6 @@ class _Text:
 
     references: dict[int | str, list[str]]  # Of the compared split, by id.
     training: frozenset[str]
-    size: int  # Of the split, with the pictures that have no captions.
     dataset: Dataset
 
 
@@ -112,6 +111,7 @@ def compare(
             for metric, values in draws.items()
         }
 
+    missing = len(first.dataset.split(split)) + first.dataset.missing(split) - len(ids)
     judged = scoring and scoring.judge
 
     def describe(name: str) -> dict[str, Any]:
@@ -129,7 +129,7 @@ def compare(
     return {
         "split": split,
         "images": len(ids),
-        **({MISSING: first.size - len(ids)} if first.size > len(ids) else {}),
+        **({MISSING: missing} if missing else {}),
         "confidence": CONFIDENCE,
         "groups": [describe(name) for name in groups],
         "differences": [
@@ -143,7 +143,6 @@ def _tokenized(dataset: Dataset, split: str) -> _Text:
     return _Text(
         {e.image_id: sorted(map(spaced_tokens, e.captions)) for e in dataset.split(split)},
         frozenset(spaced_tokens(caption) for e in dataset.split("train") for caption in e.captions),
-        len(dataset.split(split)) + dataset.missing(split),
         dataset,
     )
 

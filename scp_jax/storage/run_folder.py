@@ -8,7 +8,7 @@ from pathlib import Path
 
 from scp_jax.config import CAPTION_STAGES, STAGE_TITLES, Config, changed, flatten
 from scp_jax.data.sources import store_folder
-from scp_jax.editions import edition_of
+from scp_jax.editions import RESTORE_RUN, edition_of
 from scp_jax.runtime import files, locks
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage.checkpoints import Checkpoints
@@ -22,7 +22,6 @@ _MODEL_KEYS = (
     "seed", "validation_metric", "model.", "text.", "extractor.name", "extractor.grid",
     "extractor.pooled",
 )  # fmt: skip
-_RESTORE = "Restore it from a copy, or train again in a new folder."
 
 
 def check_stage(stage: str | None) -> None:
@@ -71,7 +70,7 @@ class RunFolder:
     def read(self) -> Run:
         fix = "Give the folder of a training run: its --workdir."
         header = files.read_versioned_json(self.path / "run.json", FORMAT_VERSION, fix)
-        return read_description(self.path, header, _RESTORE)
+        return read_description(self.path, header, RESTORE_RUN)
 
     def write(self, run: Run) -> None:
         header = {"format_version": FORMAT_VERSION, "edition": edition_of(self.path)}

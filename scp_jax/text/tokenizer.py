@@ -73,9 +73,10 @@ def spaced_tokens(text: str) -> str:
     return " ".join(tokenize(text))
 
 
-def written_tokens(word: str) -> list[str]:
+def written_tokens(word: str, followed: bool = True) -> list[str]:
     """The tokens of a piece of text between spaces, in their own letter case."""
-    return list(_TOKEN.findall(unicodedata.normalize("NFC", word).translate(_PLAIN) + " ,"))
+    text = unicodedata.normalize("NFC", word).translate(_PLAIN) + " ," * followed
+    return list(_TOKEN.findall(text))
 
 
 @functools.lru_cache(maxsize=2**16)
@@ -90,9 +91,8 @@ def _split(word: str, followed: bool, stops: bool) -> tuple[str, ...]:
 
     No token spans a space. Only an initial's period depends on whether more text follows.
     """
-    text = unicodedata.normalize("NFC", word).translate(_PLAIN) + " ," * followed
     tokens: list[str] = []
-    for match in _TOKEN.findall(text):
+    for match in written_tokens(word, followed):
         token = match.lower()
         if stops or not is_stop(token):
             tokens += _FUSED.get(token) or (BRACKETS.get(token, token),)
