@@ -20,10 +20,10 @@ from scp_jax.jobs.extract import prepare_features
 from scp_jax.models.build import Params
 from scp_jax.models.graph import empty_graph
 from scp_jax.models.interface import Memory
+from scp_jax.ops import WordLoss
 from scp_jax.storage.saved_model import open_model
 from scp_jax.text.settings import read_corpus
 from scp_jax.text.vocabulary import PAD
-from scp_jax.training.xe import cross_entropy
 
 BATCH_SIZE = 50
 
@@ -59,8 +59,7 @@ def main() -> None:
         targets = batch.text.targets
 
         def loss(memory: Memory) -> jax.Array:
-            predicted = policy.score(memory, batch.text).log_probabilities
-            return cross_entropy(predicted, targets, 0).sum()
+            return policy.word_losses(memory, batch.text, None, WordLoss())[0].sum()
 
         memories = [own, edgeless, own._replace(graph=other.graph), other._replace(graph=own.graph)]
         totals = jnp.array([*map(loss, memories), (targets != PAD).sum()])

@@ -21,6 +21,7 @@ COMMANDS = {name: importlib.import_module(f"scp_jax.commands.{name}") for name i
 def main(argv: Sequence[str] | None = None) -> int:
     machine.keep_freed_memory()
     machine.keep_compiled_programs()
+    machine.repeat_gpu_results()
     machine.collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Captions are UTF-8 in any locale, and a file's name keeps its own bytes.

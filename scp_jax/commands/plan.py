@@ -58,7 +58,7 @@ def run(options: argparse.Namespace) -> int:
         raise UserError(" ".join(f"The {n} step does not fit. {_way_to_fit(n)}" for n in too_large))
     most = max(step.memory or 0 for step in steps.values())
     crowded = most > (1 - MEMORY_SHARE) * target.memory
-    if target.accelerator and crowded and config.data.on_device != "never":
+    if target.platform != "cpu" and crowded and config.data.on_device != "never":
         print("That leaves little room for features: add --config.data.on_device=never.", file=out)
     return 0
 

@@ -22,6 +22,8 @@ class Pictures(NamedTuple):
     objects: Objects | None = None
     # The share of the nearest training captions that has each concept.
     retrieved: Float[Array, "batch concepts"] | None = None
+    # What the concept detector gives, where it is frozen and has already run.
+    log_absent: Float[Array, "batch concepts"] | None = None
 
 
 class Captions(NamedTuple):

@@ -1,11 +1,12 @@
 """Makes batches, reading features from the store as they are needed."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from scp_jax.data.batch import Batch, Pictures
 from scp_jax.data.inputs import Inputs
@@ -27,14 +28,19 @@ class Loader:
         self._concept_count = len(concepts)
         self._token_concepts = concepts_at(corpus, concepts)
         self._token_starts = corpus.caption_starts[corpus.picture_starts]
+        self.log_absent: Float[np.ndarray, "pictures concepts"] | None = None
 
     def __len__(self) -> int:
         return len(self._names)
 
     def pictures(
-        self, numbers: Iterable[int], rows: int, seeds: Sequence[int] | None = None
+        self, numbers: list[int], rows: int, seeds: Sequence[int] | None = None
     ) -> Pictures:
-        return self._inputs([self._names[n] for n in numbers], rows, seeds)
+        pictures = self._inputs([self._names[n] for n in numbers], rows, seeds)
+        if self.log_absent is None:
+            return pictures
+        padding = (0, rows - len(numbers)), (0, 0)
+        return pictures._replace(log_absent=np.pad(self.log_absent[numbers], padding))
 
     def epoch(
         self,
@@ -64,7 +70,9 @@ class Loader:
             numbers = np.pad(pictures.astype(np.int32), (0, own_rows - len(pictures)))
             seeds = keys[pictures, 1].tolist()
             batch = Batch(
-                pictures=numbers if by_number else self.pictures(pictures, own_rows, seeds),
+                pictures=numbers
+                if by_number
+                else self.pictures(pictures.tolist(), own_rows, seeds),
                 text=jax.tree.map(lambda packed: packed[own], planned[1]),
                 concepts=concepts,
                 real=np.arange(own_rows) < len(pictures),

@@ -78,7 +78,7 @@ def beam_search(search: Search, keep: int = 1, length_penalty: float = 0.0) -> H
         finished=empty(keep),
         finished_scores=empty(keep).log_probabilities,
     )
-    return jax.lax.while_loop(can_improve, advance, first).finished
+    return search.repeat(can_improve, advance, first).finished
 
 
 def _banks(

@@ -50,7 +50,7 @@ def sample(search: Search, keys: Key[Array, " batch"], least_chance: float = 0.0
         ended=jnp.zeros(shape, bool),
         found=Hypotheses(jnp.full((*shape, search.max_length), PAD, jnp.int32), jnp.zeros(shape)),
     )
-    return jax.lax.while_loop(unfinished, advance, first).found
+    return search.repeat(unfinished, advance, first).found
 
 
 def _draw(

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from scp_jax.text.vocabulary import END, SPECIAL_TOKENS
 
 State = Any
+T = TypeVar("T")
 # From the words so far and the position to fill, to the words that may come there.
 Constraint = Callable[
     [Int[Array, "batch beams length"], Int[Array, ""]], Bool[Array, "*#beams vocabulary"]
@@ -30,6 +32,12 @@ class Search:
     constraint: Constraint | None = None
     # Distinct words that beam search must use. `beams` is then a multiple of their number plus one.
     required: Int[Array, "batch words"] | None = None
+    stops_early: bool = True  # Or else it takes every step, and finds the same.
+
+    def repeat(self, unfinished: Callable[[T], Array], advance: Callable[[T], T], first: T) -> T:
+        if self.stops_early:
+            return jax.lax.while_loop(unfinished, advance, first)
+        return jax.lax.fori_loop(0, self.max_length, lambda _, now: advance(now), first)
 
     def next_words(
         self, state: State, words: Int[Array, "batch beams length"], last: Array, position: Array

@@ -6,13 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from scp_jax.data.batch import Captions, Pictures
 from scp_jax.decoding.search import Search
 from scp_jax.models.build import Params
 from scp_jax.models.interface import CaptionModel, ConceptEdits, Memory, Noise, Scored
-from scp_jax.text.vocabulary import START
+from scp_jax.ops import WordLoss
+from scp_jax.text.vocabulary import PAD, START
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,18 @@ class Policy:
     ) -> Scored:
         return Scored(*self._call("score", memory, captions, concepts, noise, noise=noise))
 
+    def word_losses(
+        self,
+        memory: Memory,
+        captions: Captions,
+        concepts: Bool[Array, "batch concepts"] | None,
+        loss: WordLoss,
+        noise: Noise = None,
+    ) -> tuple[Float[Array, "batch length"], dict[str, Float[Array, " batch"]]]:
+        """Each token's loss, which is zero on padding, and the model's own losses."""
+        words, own = self._call("word_losses", memory, captions, concepts, noise, loss, noise=noise)
+        return jnp.where(captions.targets != PAD, words, 0), own
+
     def search(self, memory: Memory, beams: int, max_length: int) -> Search:
         return Search(
             step=functools.partial(self._call, "step", memory),
@@ -47,7 +60,7 @@ class Policy:
     def _call(self, method: str, *arguments: Any, noise: Noise = None) -> Any:
         rngs = {}
         if noise is not None:  # For `flax.linen.Dropout`. Our own layers hash the noise.
-            rngs["dropout"] = jax.random.fold_in(jax.random.key(noise[0]), method == "score")
+            rngs["dropout"] = jax.random.fold_in(jax.random.key(noise[0]), method != "encode")
         return self.model.apply({"params": self.params}, *arguments, method=method, rngs=rngs)
 
 

@@ -165,7 +165,7 @@ class Predictor:
         return dict(self.run.language.spellings)
 
     def _convert(self, params: Any) -> Any:
-        return ops.prepare(params, self.run.matrices, self.devices.on_cpu)
+        return ops.prepare(params, self.run.matrices)
 
     def _begin(self, params: Any, pictures: Any, beams: int) -> tuple[Memory, Search]:
         policy = Policy(self.run.model, params)

@@ -12,7 +12,16 @@ from scp_jax.data.batch import Captions
 from scp_jax.models.dropout import Dropout
 from scp_jax.models.interface import Noise
 from scp_jax.models.layers import Attention, Blocks, FeedForward, FinalNorm, Residual
-from scp_jax.ops import Dense, KeyValues, log_softmax, tied_product
+from scp_jax.ops import (
+    Dense,
+    KeyValues,
+    Logits,
+    Pointer,
+    log_softmax,
+    lookup,
+    tied_product,
+    transposed_copy,
+)
 
 _SPREAD = 0.3  # Of the embeddings, at the start.
 
@@ -124,11 +133,17 @@ class Decoder(nn.Module):
     def __call__(
         self, sources: Sequence[Source], captions: Captions, noise: Noise = None
     ) -> tuple[Float[Array, "batch length vocabulary"], Float[Array, "batch length n"]]:
-        x = self.dropout(self._embed(captions.inputs, captions.positions), noise)
-        mask = block_causal_mask(captions.segments)
-        for layer in self.layer:
-            x, _, attention = layer(x, mask, layer.contexts(sources), noise)
+        x, attention = self._read(sources, captions, noise)
         return self._predict(x, _named(sources)), attention
+
+    def deferred(self, sources: Sequence[Source], captions: Captions, noise: Noise) -> Logits:
+        """The logits of `__call__`, for a loss that computes them itself."""
+        x, own = self.final(self._read(sources, captions, noise)[0]), self.variables["params"]
+        if self.tied:
+            kernel, bias = transposed_copy(own["words"]), own["prior"]
+        else:
+            kernel, bias = own["logits"]["kernel"], own["logits"]["bias"]
+        return Logits(x, kernel, bias, self._pointers(x, _named(sources)))
 
     def start(self, sources: Sequence[Source], beams: int) -> DecoderCache:
         batch, slots = len(sources[0].states), self.max_length * beams
@@ -155,7 +170,17 @@ class Decoder(nn.Module):
         return self._predict(x, cache.named), following
 
     def _embed(self, words: Array, positions: Array) -> Float[Array, "batch n width"]:
-        return jnp.asarray(self.words)[words] + jnp.asarray(self.positions)[positions]
+        dtype = self.blocks.dtype
+        return lookup(self.words, words, dtype) + lookup(self.positions, positions, dtype)
+
+    def _read(
+        self, sources: Sequence[Source], captions: Captions, noise: Noise
+    ) -> tuple[Float[Array, "batch length width"], Float[Array, "batch length n"]]:
+        x = self.dropout(self._embed(captions.inputs, captions.positions), noise)
+        mask = block_causal_mask(captions.segments)
+        for layer in self.layer:
+            x, _, attention = layer(x, mask, layer.contexts(sources), noise)
+        return x, attention
 
     def _predict(
         self, x: Float[Array, "batch n width"], named: Sequence[Source]
@@ -165,11 +190,17 @@ class Decoder(nn.Module):
             logits = tied_product(self, "words", x, self.blocks.dtype) + self.prior
         else:
             logits = self.logits(x)
-        # All words share the pointer, so it serves a rare one that attention has not learned.
-        for states, _, words in named:
-            scores = self.pointer(x) @ states.mT / self.blocks.width
-            logits = jax.vmap(lambda own, at, more: own.at[:, at].add(more))(logits, words, scores)
+        for pointer in self._pointers(x, named):
+            logits = jax.vmap(Pointer.add_to)(pointer, logits)
         return log_softmax(logits, self if self.tied else self.logits)
+
+    def _pointers(self, x: Float[Array, "batch n width"], named: Sequence[Source]) -> list[Pointer]:
+        """All words share the pointer, so it serves a rare one that attention has not learned."""
+        return [
+            Pointer(self.pointer(x) @ states.mT / self.blocks.width, words)
+            for states, _, words in named
+            if words is not None
+        ]
 
 
 def _named(sources: Sequence[Source]) -> list[Source]:

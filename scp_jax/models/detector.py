@@ -47,7 +47,8 @@ class ConceptDetector(nn.Module):
 
     def detect(self, pictures: Pictures, edits: ConceptEdits | None = None) -> Detected:
         """Returns the likeliest concepts. No gradient flows: the detector has its own stage."""
-        presence = edited(-jax.lax.stop_gradient(self(pictures)), edits)
+        log_absent = self(pictures) if pictures.log_absent is None else pictures.log_absent
+        presence = edited(-jax.lax.stop_gradient(log_absent), edits)
         return _detected(-jnp.expm1(-presence.clip(0)), presence, self.top, self.words)
 
 

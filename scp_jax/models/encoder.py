@@ -10,7 +10,7 @@ from scp_jax.models.dropout import Dropout, RegionDropout
 from scp_jax.models.enrich import PlugIn
 from scp_jax.models.interface import ConceptEdits, Memory, Noise
 from scp_jax.models.layers import AttentionSublayer, Blocks, FeedForward, FinalNorm, layer_norm
-from scp_jax.ops import Dense
+from scp_jax.ops import Dense, lookup
 
 
 class Projection(nn.Module):
@@ -61,13 +61,14 @@ class VisualEncoder(nn.Module):
             x, mask = project("regions", features[rows, kept]), mask[rows, kept]
         if self.positions:
             positions = self.param("positions", nn.initializers.normal(0.3), (regions, x.shape[-1]))
-            x += positions if kept is None else jnp.asarray(positions)[kept]
+            x += positions if kept is None else lookup(positions, kept, self.blocks.dtype)
         if regions < features.shape[1]:
             x += project("pooled", features[:, regions:])
         source = self.detector or self.retrieved
         detected = source.detect(pictures, edits) if source else None
         if self.plug_in:
-            x = self.plug_in(x, jnp.asarray(embeddings)[detected.words] if detected else None)
+            concepts = lookup(embeddings, detected.words, self.blocks.dtype) if detected else None
+            x = self.plug_in(x, concepts)
         for layer in range(self.layers):
             x = AttentionSublayer(self.blocks, name=f"self_{layer}")(x, None, mask, noise)
             x = FeedForward(self.blocks, name=f"feed_forward_{layer}")(x, noise)

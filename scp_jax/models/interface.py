@@ -7,6 +7,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from scp_jax.data.batch import Array as HostArray
 from scp_jax.data.batch import Captions, Objects, Pictures
+from scp_jax.ops import WordLoss
 
 # A seed for each picture turns dropout on; None turns it off.
 Noise = UInt32[Array, " batch"] | None
@@ -82,6 +83,18 @@ class CaptionModel(nn.Module):
     ) -> Scored:
         """Scores captions by teacher forcing. With the true `concepts`, it adds their losses."""
         raise NotImplementedError
+
+    def word_losses(
+        self,
+        memory: Memory,
+        captions: Captions,
+        concepts: Bool[Array, "batch concepts"] | None,
+        noise: Noise,
+        loss: WordLoss,
+    ) -> tuple[Float[Array, "batch length"], dict[str, Float[Array, " batch"]]]:
+        """What training needs of `score`: each token's loss, and the model's own losses."""
+        log_probabilities, losses, _ = self.score(memory, captions, concepts, noise)
+        return loss.plain(log_probabilities, captions.targets, captions.positions), losses
 
     def start(self, memory: Memory, beams: int) -> Cache:
         """An empty cache for `beams` captions a picture."""

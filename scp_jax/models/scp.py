@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
-from scp_jax.data.batch import Captions, Pictures
+from scp_jax.data.batch import Pictures
 from scp_jax.models.concept_queries import ConceptQueries, asymmetric_loss
 from scp_jax.models.decoder import Source
 from scp_jax.models.graph import Join, WeightedGraphLayer, as_relations
-from scp_jax.models.interface import ConceptEdits, ConceptGraph, Memory, Noise, Scored
+from scp_jax.models.interface import ConceptEdits, ConceptGraph, Memory, Noise
 from scp_jax.models.naming import name_nodes
 from scp_jax.models.transformer import Transformer
 from scp_jax.text.language import Language
@@ -41,14 +41,9 @@ class Scp(Transformer):
         assert memory.graph is not None
         return [Source(memory.states, memory.mask), Source(memory.graph.states)]
 
-    def score(
-        self,
-        memory: Memory,
-        captions: Captions,
-        concepts: Bool[Array, "batch concepts"] | None = None,
-        noise: Noise = None,
-    ) -> Scored:
-        scored = super().score(memory, captions, concepts, noise)
+    def concept_losses(
+        self, memory: Memory, concepts: Bool[Array, "batch concepts"] | None
+    ) -> dict[str, Float[Array, " batch"]]:
         if concepts is None or memory.graph is None:
-            return scored
-        return scored._replace(losses={"concept": asymmetric_loss(memory.graph.logits, concepts)})
+            return {}
+        return {"concept": asymmetric_loss(memory.graph.logits, concepts)}

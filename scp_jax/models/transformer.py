@@ -7,6 +7,7 @@ from scp_jax.data.batch import Captions, Pictures
 from scp_jax.models.decoder import Decoder, DecoderCache, Source
 from scp_jax.models.encoder import VisualEncoder
 from scp_jax.models.interface import CaptionModel, ConceptEdits, Memory, Noise, Scored
+from scp_jax.ops import WordLoss
 
 
 class Transformer(CaptionModel):
@@ -33,7 +34,27 @@ class Transformer(CaptionModel):
         noise: Noise = None,
     ) -> Scored:
         log_probabilities, attention = self.decoder(self.sources(memory), captions, noise)
-        return Scored(log_probabilities, {}, attention)
+        return Scored(log_probabilities, self.concept_losses(memory, concepts), attention)
+
+    def word_losses(
+        self,
+        memory: Memory,
+        captions: Captions,
+        concepts: Bool[Array, "batch concepts"] | None,
+        noise: Noise,
+        loss: WordLoss,
+    ) -> tuple[Float[Array, "batch length"], dict[str, Float[Array, " batch"]]]:
+        logits, dtype = (
+            self.decoder.deferred(self.sources(memory), captions, noise),
+            self.decoder.blocks.dtype,
+        )
+        losses = loss.chunked(logits, captions.targets, captions.positions, dtype)
+        return losses, self.concept_losses(memory, concepts)
+
+    def concept_losses(
+        self, memory: Memory, concepts: Bool[Array, "batch concepts"] | None
+    ) -> dict[str, Float[Array, " batch"]]:
+        return {}
 
     def start(self, memory: Memory, beams: int) -> DecoderCache:
         return self.decoder.start(self.sources(memory), beams)

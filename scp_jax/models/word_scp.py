@@ -14,6 +14,7 @@ from scp_jax.models.interface import ConceptEdits, ConceptGraph, Memory, Noise
 from scp_jax.models.layers import layer_norm
 from scp_jax.models.naming import edited
 from scp_jax.models.scp import Scp
+from scp_jax.ops import lookup
 
 _TRUST = 3.0  # At the start, the logit that a concept gains if every retrieved caption has it.
 
@@ -61,7 +62,8 @@ class WordScp(Scp):
         noise: Noise,
     ) -> Float[Array, "batch nodes width"]:
         """A node is the decoder's embedding of its word, plus the evidence for that word."""
-        nodes = layer_norm("norm")(jnp.asarray(self.decoder.words)[jnp.asarray(self.words)[names]])
+        words = jnp.asarray(self.words)[names]
+        nodes = layer_norm("norm")(lookup(self.decoder.words, words, self.decoder.blocks.dtype))
         shape = evidence.shape[-1], nodes.shape[-1]
         nodes += evidence @ self.param("evidence", nn.initializers.normal(2.0), shape)
         # A dropped node is zero, and the others keep their size.

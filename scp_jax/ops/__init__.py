@@ -1,15 +1,18 @@
-"""Dense products, attention and softmax, and the one place that picks their implementation.
+"""Products, attention, softmax and the loss, and the one place that picks their implementation.
 
 Nothing outside this package knows of the C++ kernels or of packed weights.
 """
 
 from scp_jax.ops.attention import KeyValues, attend, key_values
-from scp_jax.ops.dense import Dense, compute_dtype, product, tied_product
-from scp_jax.ops.prepared import MATRICES, Matrices, Matrix, prepare, with_prepared
+from scp_jax.ops.dense import Dense, compute_dtype, product, tied_product, transposed_copy
+from scp_jax.ops.lookup import lookup
+from scp_jax.ops.prepared import MATRICES, Matrices, Matrix, prepare
 from scp_jax.ops.softmax import log_softmax, masked_softmax
+from scp_jax.ops.target import for_platform, platform
+from scp_jax.ops.vocabulary import Logits, Pointer, WordLoss
 
 __all__ = [
-    "MATRICES", "Dense", "KeyValues", "Matrices", "Matrix", "attend", "compute_dtype",
-    "key_values", "log_softmax", "masked_softmax", "prepare", "product", "tied_product",
-    "with_prepared",
+    "MATRICES", "Dense", "KeyValues", "Logits", "Matrices", "Matrix", "Pointer", "WordLoss",
+    "attend", "compute_dtype", "for_platform", "key_values", "log_softmax", "lookup",
+    "masked_softmax", "platform", "prepare", "product", "tied_product", "transposed_copy",
 ]  # fmt: skip

@@ -2,14 +2,16 @@
 
 from typing import NamedTuple, Self
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from scp_jax.ops.dense import Dense
+from scp_jax.ops.fused_attention import fused_attention
 from scp_jax.ops.kernels import calls
 from scp_jax.ops.prepared import is_packed
 from scp_jax.ops.softmax import masked_softmax
+from scp_jax.ops.target import on_cpu
 
 # For more queries that all see the same keys, XLA's matrix products are faster than our kernel.
 _FEW_QUERIES = 64
@@ -55,7 +57,7 @@ class PlainKeyValues(NamedTuple):
 
     def blank(self, slots: int) -> Self:
         batch, _, width = self.values.shape
-        empty = jnp.zeros((batch, slots, width))
+        empty = jnp.zeros((batch, slots, width), self.values.dtype)
         return self._replace(keys=empty, values=empty)
 
     def write(self, new: "KeyValues", slot: Int[Array, ""] | int) -> Self:
@@ -65,23 +67,43 @@ class PlainKeyValues(NamedTuple):
 
     def read(self, queries: Queries, mask: Mask, heads: int) -> Read:
         if queries.shape[1] > _FEW_QUERIES and (mask is None or mask.shape[1] == 1):
-            return attend(queries, *self, mask, heads)
+            return KeyValuesByHead.split(*self, heads).read(queries, mask, heads)
         return calls.attend(queries, self.keys, self.values, mask, heads)
+
+
+class RoundedKeyValues(PlainKeyValues):
+    """For an accelerator: the same layout, in bfloat16."""
+
+    def read(self, queries: Queries, mask: Mask, heads: int) -> Read:
+        q, k, v = (
+            x.astype(jnp.bfloat16).reshape(*x.shape[:2], heads, -1) for x in (queries, *self)
+        )
+        mixed = fused_attention(q, k, v, mask).reshape(queries.shape).astype(jnp.float32)
+        # The fused form gives no weights. Compilation drops these unless they are read.
+        return mixed, KeyValuesByHead.split(*self, heads).read(queries, mask, heads)[1]
 
 
 KeyValues = KeyValuesByHead | PlainKeyValues
 
 
-def key_values(keys: Array, values: Array, heads: int, layer: nn.Module) -> KeyValues:
+def key_values(keys: Array, values: Array, heads: int, layer: Dense) -> KeyValues:
     """Lays out keys and values as a cache for attention. `layer` made the keys."""
     if is_packed(layer):
         return PlainKeyValues(keys, values)
-    return KeyValuesByHead.split(keys, values, heads)
+    return _for_xla(keys, values, heads, layer)
 
 
-def attend(queries: Queries, keys: Array, values: Array, mask: Mask, heads: int) -> Read:
-    """Attention without a cache."""
-    return KeyValuesByHead.split(keys, values, heads).read(queries, mask, heads)
+def attend(
+    queries: Queries, keys: Array, values: Array, mask: Mask, heads: int, layer: Dense
+) -> Read:
+    """Attention without a cache. `layer` made the queries."""
+    return _for_xla(keys, values, heads, layer).read(queries, mask, heads)
+
+
+def _for_xla(keys: Array, values: Array, heads: int, layer: Dense) -> KeyValues:
+    if on_cpu() or layer.multiplies_in != jnp.bfloat16:
+        return KeyValuesByHead.split(keys, values, heads)
+    return RoundedKeyValues(keys.astype(jnp.bfloat16), values.astype(jnp.bfloat16))
 
 
 def _by_head(x: Float[Array, "batch n width"], heads: int) -> Float[Array, "batch heads n depth"]:

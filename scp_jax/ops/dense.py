@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from scp_jax.ops.kernels import calls
 from scp_jax.ops.prepared import PREPARED, Matrix, declare
+from scp_jax.ops.target import on_cpu
 from scp_jax.runtime.machine import cpu_has_bfloat16
 
 _dot = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
@@ -19,8 +20,7 @@ _dot = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
 def compute_dtype(precision: str) -> DTypeLike:
     """The type that the config's `precision` means here: bfloat16 wherever that is faster."""
     if precision == "auto":
-        fast = jax.default_backend() != "cpu" or cpu_has_bfloat16()
-        return jnp.bfloat16 if fast else jnp.float32
+        return jnp.float32 if on_cpu() and not cpu_has_bfloat16() else jnp.bfloat16
     return jnp.dtype(precision)
 
 
@@ -55,21 +55,22 @@ def _backward(dtype: DTypeLike, kept: tuple[Array, Array], cotangent: Array) -> 
     # Left alone, autodiff would multiply float32 by bfloat16, which no hardware does quickly.
     x, kernel = kept
     cotangent = cotangent.astype(dtype)
-    kernel_gradient = jax.lax.platform_dependent(
-        x, cotangent, cpu=_kernel_gradient_on_cpu, default=lambda a, b: _dot(a.T, b)
-    )
-    return transposed_product(cotangent, kernel), kernel_gradient
+    return transposed_product(cotangent, kernel), kernel_gradient(x, cotangent)
 
 
-def _kernel_gradient_on_cpu(x: Array, cotangent: Array) -> Array:
-    """XLA's fast product takes no transposed left side, so make a real copy."""
-    # In float32 the copy pays only if the cotangent is the wider.
+def kernel_gradient(
+    x: Float[Array, "rows inputs"], cotangent: Float[Array, "rows outputs"]
+) -> Float[Array, "inputs outputs"]:
+    # A CPU's fast product takes no transposed left side. In float32 a copy pays only if the
+    # cotangent is the wider.
     copy = x.dtype != jnp.float32 or x.shape[1] < cotangent.shape[1]
     return _dot(transposed_copy(x) if copy else x.T, cotangent)
 
 
 def transposed_copy(x: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
-    """Keeps the compiler from folding the transposition into a product."""
+    """Keeps a CPU's compiler from folding the transposition into a product."""
+    if not on_cpu():
+        return x.T
     return jax.lax.optimization_barrier(x.T.reshape(-1)).reshape(x.shape[::-1])
 
 
@@ -95,6 +96,14 @@ class Dense(nn.Module):
         if self.biased:
             rows += self._weights("bias", nn.initializers.constant(self.initial_bias), shape[1:])
         return rows.reshape(*x.shape[:-1], self.features)
+
+    @property
+    def multiplies_in(self) -> DTypeLike:
+        """The type of its products, once it has been called."""
+        if self.dtype is not None:
+            return self.dtype
+        name = PREPARED if self.has_variable("params", PREPARED) else "kernel"
+        return jnp.result_type(self.get_variable("params", name))
 
     @nn.nowrap
     def _weights(self, name: str, initial: Initializer, shape: tuple[int, ...]) -> Array:

@@ -4,7 +4,7 @@ Only matrices that their own layer has declared are converted, so any other laye
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -13,6 +13,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import DTypeLike
 
 from scp_jax.ops.kernels import calls, check
+from scp_jax.ops.target import on_cpu
 
 MATRICES = "matrices"  # The Flax collection in which layers declare their matrices during `init`.
 PREPARED = "prepared"  # The name of a converted matrix among its layer's parameters.
@@ -33,27 +34,15 @@ def declare(layer: nn.Module, name: str, matrix: Matrix) -> None:
         layer.put_variable(MATRICES, name, matrix)
 
 
-def prepare(params: Any, matrices: Matrices, on_cpu: bool) -> Any:
+def prepare(params: Any, matrices: Matrices) -> Any:
     """`params` with each of `matrices` packed for the C++ kernels, or else transposed for XLA."""
     leaves = flatten_dict(params)
     for path, matrix in matrices.items():
         weights = leaves[path].T if matrix.tied else leaves.pop(path)
-        packs = on_cpu and check.can_multiply(matrix.dtype)
+        packs = on_cpu() and check.can_multiply(matrix.dtype)
         converted = calls.pack(weights, matrix.dtype) if packs else weights.T.astype(matrix.dtype)
         leaves[*path[:-1], PREPARED] = converted
     return unflatten_dict(leaves)
-
-
-def with_prepared(function: Callable[[Any], Any], params: Any, matrices: Matrices) -> Any:
-    """Calls `function` on the prepared `params`, inside a program for any platform."""
-
-    def call(on_cpu: bool) -> Callable[[Any], Any]:
-        return lambda own: function(prepare(own, matrices, on_cpu))
-
-    if jax.default_backend() != "cpu":
-        return call(False)(params)
-    # `plan` compiles for a TPU on a machine that has none.
-    return jax.lax.platform_dependent(params, cpu=call(True), default=call(False))
 
 
 def is_packed(layer: nn.Module) -> bool:

@@ -53,10 +53,6 @@ class Devices:
     def __len__(self) -> int:
         return len(self._all)
 
-    @property
-    def on_cpu(self) -> bool:
-        return self._local[0].platform == "cpu"
-
     def rows(self, pictures: int, parts: int = 1) -> int:
         """Rounds `pictures` up to a batch size that gives each device `parts` equal parts."""
         return _round_up(pictures, len(self) * parts)

@@ -76,6 +76,17 @@ def gather(work: Callable[[], T]) -> list[T]:
     return [other["result"] for other in outcomes]
 
 
+def gather_rows(work: Callable[[slice], np.ndarray], rows: int) -> np.ndarray:
+    """Each host does `work` on its share of `rows`, and all get the whole array."""
+    own = together(lambda: work(shard().of(rows)))
+    if (count := jax.process_count()) == 1:
+        return own
+    most = -(-rows // count)
+    parts = multihost_utils.process_allgather(np.pad(own, [(0, most - len(own)), (0, 0)]))
+    sizes = (len(range(rows)[Shard(host, count).of(rows)]) for host in range(count))
+    return np.concatenate([part[:size] for part, size in zip(parts, sizes, strict=True)])
+
+
 def together(work: Callable[[], T]) -> T:
     """Runs `work` on every host, and returns this host's result once all have finished."""
     own: list[T] = []

@@ -10,6 +10,7 @@ from pathlib import Path
 import platformdirs
 
 CACHE = platformdirs.user_cache_path("scp-jax")
+_DETERMINISTIC = "--xla_gpu_deterministic_ops"
 
 # glibc's names for the settings of `mallopt`.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
@@ -34,6 +35,15 @@ def keep_compiled_programs() -> None:
     JAX runs what it finds in this folder, so it is the user's own and never in a run folder.
     """
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE / "compiled"))
+
+
+def repeat_gpu_results() -> None:
+    """Makes a GPU give the same bits in every run, as exact resuming needs.
+
+    Call this before JAX is imported. If the user has set the flag, that holds.
+    """
+    if _DETERMINISTIC not in (flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{flags} {_DETERMINISTIC}=true".strip()
 
 
 def collect_garbage_rarely() -> None:

@@ -17,7 +17,8 @@ from scp_jax.runtime import hosts, stopping
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.progress import progress_bar
 from scp_jax.storage.checkpoints import Progress
-from scp_jax.training.on_device import copy_to_devices
+from scp_jax.training.detection import detect_once
+from scp_jax.training.on_device import DeviceFeatures, copy_to_devices
 from scp_jax.training.optimizer import TrainState, for_data, initial_state, learning_rate
 from scp_jax.training.recorder import Recorder
 from scp_jax.training.stage import Stage, Validation
@@ -39,9 +40,7 @@ class Trainer:
     def __post_init__(self) -> None:
         stage, self._config = self.stage, self.stage.run.config
         self.devices = self.validation.predictor.devices
-        # A text gets new noise in every epoch.
-        copy = "never" if self._config.data.text_only else self._config.data.on_device
-        self._features = hosts.together(lambda: copy_to_devices(self.loader, self.devices, copy))
+        self._features: DeviceFeatures | None = None
         self._steps = -(-len(self.loader) // stage.config.batch_size)
         # Decay that suits a small data set would erase what a trained model knows.
         trained = self._config.model.start_from
@@ -53,6 +52,7 @@ class Trainer:
     def train(self, shapes: Params, first_params: Callable[[], Params]) -> None:
         """Trains to the last epoch, from the latest checkpoint or else from `first_params()`."""
         start = hosts.together(lambda: self._resume(shapes, first_params))
+        self._prepare_inputs()
         with self.recorder.continued_from(start):
             try:
                 while self._epoch <= self.stage.config.epochs:
@@ -77,6 +77,16 @@ class Trainer:
             state = begin(first_params())
         self._state = self.devices.replicate(state)
         return at
+
+    def _prepare_inputs(self) -> None:
+        # A text gets new noise in every epoch, so nothing that follows from it can be kept.
+        if (data := self._config.data).text_only:
+            return
+        if self.stage.frozen:
+            run, params = self.stage.run, self._state.params
+            self.loader.log_absent = detect_once(run, params, self.loader, self.devices)
+        copy = functools.partial(copy_to_devices, self.loader, self.devices, data.on_device)
+        self._features = hosts.together(copy)
 
     def _train_epoch(self) -> None:
         name, config, host = self.stage.name, self.stage.config, hosts.shard()

@@ -1,6 +1,7 @@
 """Self-critical training (Rennie et al., 2017): search, reward and loss in one function."""
 
 import functools
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -8,14 +9,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from scp_jax.config import ScstConfig
-from scp_jax.data.batch import Batch, Captions
+from scp_jax.data.batch import Batch
 from scp_jax.decoding.beam import beam_search
 from scp_jax.decoding.sampling import sample
-from scp_jax.decoding.search import allowed_words
+from scp_jax.decoding.search import Search, allowed_words
 from scp_jax.inference.policy import Policy, as_captions
 from scp_jax.models.build import Params
 from scp_jax.models.interface import Memory
-from scp_jax.ops import with_prepared
+from scp_jax.ops import WordLoss, platform, prepare
 from scp_jax.runtime.errors import UserError
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.vocabulary import PAD
@@ -35,14 +36,9 @@ def mean_of_others(rewards: Float[Array, "batch captions"]) -> Float[Array, "bat
     return (rewards.sum(axis=1, keepdims=True) - rewards) / (rewards.shape[1] - 1)
 
 
-def policy_log_probabilities(
-    log_probabilities: Float[Array, "batch length vocabulary"], captions: Captions, max_length: int
-) -> Float[Array, "batch length"]:
-    """Each token's log-probability under the masks that the search had. Zero on padding."""
-    allowed = allowed_words(captions.positions, log_probabilities.shape[-1], max_length)
-    normaliser = jax.nn.logsumexp(log_probabilities, axis=-1, where=allowed)
-    chosen = jnp.take_along_axis(log_probabilities, captions.targets[..., None], axis=-1)[..., 0]
-    return jnp.where(captions.targets != PAD, chosen - normaliser, 0)
+def surprise(max_length: int) -> WordLoss:
+    """Minus each token's log-probability under the masks that the search had."""
+    return WordLoss(allowed=functools.partial(allowed_words, max_length=max_length))
 
 
 class ScstStage(Stage):
@@ -65,27 +61,31 @@ class ScstStage(Stage):
         memory = policy.encode(batch.pictures, batch.keys[:, 0])
         if drawn is None:
             fixed, seen = jax.lax.stop_gradient((params, memory))
-            draw = functools.partial(self._draw, seen, table, batch)
-            drawn = with_prepared(draw, fixed, self.run.matrices)
+            drawn = self._draw(seen, table, batch, prepare(fixed, self.run.matrices))
         words, rewards, advantages = drawn
-        captions = as_captions(words)
-        scored = policy.score(memory, captions, batch.concepts)
-        chances = policy_log_probabilities(scored.log_probabilities, captions, self._max_length)
-        loss = -advantages * chances.reshape(words.shape).sum(axis=-1)
+        captions, masked = as_captions(words), surprise(self._max_length)
+        surprises, own = policy.word_losses(memory, captions, batch.concepts, masked)
+        loss = advantages * surprises.reshape(words.shape).sum(axis=-1)
         tokens = (words != PAD).sum(axis=(1, 2))
         statistics = {"reward": 100 * rewards.mean(axis=1), "words": tokens / words.shape[1] - 1}
-        return Terms(loss.sum(axis=1), tokens, scored.losses, statistics, drawn)
+        return Terms(loss.sum(axis=1), tokens, own, statistics, drawn)
 
     def _draw(self, memory: Memory, table: IdfTable, batch: Batch, params: Params) -> Drawn:
         config, policy = self.config, Policy(self.run.model, params)
-        search = policy.search(memory, config.samples, self._max_length)
+
+        def search(beams: int) -> Search:
+            # To leave a loop early, a GPU would wait for the host after every word.
+            own = policy.search(memory, beams, self._max_length)
+            return replace(own, stops_early=platform() != "gpu")
+
+        wide = search(config.samples)
         if config.candidates == "beam":
-            words = beam_search(search, config.samples, self.run.config.decode.length_penalty).words
+            words = beam_search(wide, config.samples, self.run.config.decode.length_penalty).words
         else:
-            words = sample(search, jax.random.wrap_key_data(batch.keys, impl="threefry2x32")).words
+            words = sample(wide, jax.random.wrap_key_data(batch.keys, impl="threefry2x32")).words
         rewards = self._reward(words, table, batch)
         if config.baseline == "greedy":
-            greedy = beam_search(policy.search(memory, 1, self._max_length)).words
+            greedy = beam_search(search(1)).words
             baseline = self._reward(greedy, table, batch)
         else:
             baseline = mean_of_others(rewards)

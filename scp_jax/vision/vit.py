@@ -44,7 +44,7 @@ def for_inference(weights: dict[str, Any], dtype: DTypeLike) -> dict[str, Any]:
     @jax.jit
     def prepare_block(block: Any) -> Any:
         matrices = {path: Matrix(dtype) for path in flatten_dict(block) if path[-1] == "kernel"}
-        return prepare(block, matrices, jax.default_backend() == "cpu")
+        return prepare(block, matrices)
 
     return {
         name: prepare_block(own)
@@ -76,10 +76,11 @@ class _Attention(nn.Module):
         self, x: Float[Array, "batch queries width"], source: Float[Array, "batch keys width"]
     ) -> Float[Array, "batch queries width"]:
         width = x.shape[-1]
-        query = Dense(width, name="q_proj")(x)
+        queries = Dense(width, name="q_proj")
         keys, values = (Dense(width, name=name)(source) for name in ("k_proj", "v_proj"))
         mask = jnp.tril(jnp.ones((*x.shape[:2], x.shape[1]), bool)) if self.causal else None
-        return Dense(width, name="out_proj")(attend(query, keys, values, mask, self.heads)[0])
+        mixed, _ = attend(queries(x), keys, values, mask, self.heads, queries)
+        return Dense(width, name="out_proj")(mixed)
 
 
 class _Mlp(nn.Module):

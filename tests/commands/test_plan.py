@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +9,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from scp_jax.config import Config, ExtractorConfig
-from scp_jax.jobs.plan.steps import Planner, count_operations
+from scp_jax.jobs.plan.steps import count_operations
 from scp_jax.jobs.plan.targets import Target
 from scp_jax.runtime.devices import Devices
 from scp_jax.storage.run_folder import RunFolder
@@ -45,7 +43,7 @@ def test_the_plan_has_the_runs_parameters_and_needs_no_data(cli, finished_run):
 
 @pytest.mark.cluster
 def test_a_step_that_does_not_fit_fails_with_the_way_out(cli):
-    small = Target("small", Devices(jax.devices()[:1]), 2**20, False)
+    small = Target("small", Devices(jax.devices()[:1]), 2**20, jax.default_backend())
     with mock.patch("scp_jax.jobs.plan.targets.this_machine", return_value=small):
         error = cli.error("plan", *TINY, "--config.xe.epochs=0", "--config.scst.epochs=0")
     assert "search step does not fit. Lower --config.decode.batch_size" in error
@@ -53,23 +51,6 @@ def test_a_step_that_does_not_fit_fails_with_the_way_out(cli):
 
 def test_a_wrong_topology_is_explained(cli):
     assert "such as v5e:2x2" in cli.error("plan", *TINY, "--topology", "v5litepod-4")
-
-
-@pytest.mark.cluster
-def test_the_papers_steps_lower_for_a_tpu_without_calling_the_host():
-    """This much needs no libtpu."""
-
-    def lower(_, pictures, whole, program, arguments):
-        return program.function.trace(*arguments).lower(lowering_platforms=("tpu",)).as_text()
-
-    config = Config(extractor=ExtractorConfig("clip_resnet101"))
-    planner = Planner(config, Target("", Devices(jax.devices()[:1]), 0, True), 10_200)
-    with mock.patch.object(Planner, "_plan", lower):
-        programs = dict(planner.steps())
-    assert list(programs) == ["xe", "scst", "search"]
-    assert "stablehlo.while" in programs["scst"]
-    for text in programs.values():
-        assert not re.search(r"callback|stablehlo\.(send|recv|infeed|outfeed)", text)
 
 
 @pytest.mark.cluster

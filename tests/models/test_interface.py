@@ -16,7 +16,7 @@ from scp_jax.models.graph import complete_graph
 from scp_jax.storage.description import Run
 from scp_jax.text.language import Language
 from scp_jax.text.vocabulary import PAD, START
-from scp_jax.training.xe import cross_entropy
+from tests.support.paper import cross_entropy
 from tests.support.tiny import CAPTIONS, RETRIEVING, tiny
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}
@@ -105,7 +105,7 @@ def learning(t):
     def loss(params):
         policy = Policy(model, params)
         scored = policy.score(policy.encode(pictures), captions, concepts)
-        caption_loss = cross_entropy(scored.log_probabilities, captions.targets, 0).sum()
+        caption_loss = cross_entropy(scored.log_probabilities, captions.targets)
         right = (scored.log_probabilities.argmax(-1) == captions.targets) | (
             captions.targets == PAD
         )

@@ -7,7 +7,7 @@ from scp_jax.data.packing import pack
 from scp_jax.inference.policy import Policy
 from scp_jax.ops.dense import transposed_copy
 from scp_jax.text.vocabulary import START
-from scp_jax.training.xe import cross_entropy
+from tests.support.paper import cross_entropy
 from tests.support.tiny import tiny
 
 SETTINGS = {"model.name": "transformer", "model.decoder_layers": 1, "model.encoder_layers": 0}
@@ -33,7 +33,7 @@ def test_it_scores_steps_and_learns_as_two_copies_of_the_matrix_would(precision,
             scored = policy.score(memory, captions).log_probabilities
             search = policy.search(memory, 1, tied.max_length)
             first, _ = search.step(search.state, np.full((2, 1), START))
-            return cross_entropy(scored, captions.targets, 0).sum(), (scored, first)
+            return cross_entropy(scored, captions.targets), (scored, first)
 
         return jax.tree.leaves(jax.jit(jax.grad(loss, has_aux=True))(tied.params))
 

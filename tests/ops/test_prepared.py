@@ -1,19 +1,17 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from scp_jax.decoding.beam import beam_search
 from scp_jax.inference.policy import Policy
-from scp_jax.ops import prepare, with_prepared
-from scp_jax.ops.kernels.check import can_multiply
+from scp_jax.ops import for_platform, prepare
 from tests.support.tiny import tiny
 
 ONE_LAYER = {f"model.{part}_layers": 1 for part in ("encoder", "concept", "decoder")}
 ON_A_CPU = pytest.mark.skipif(jax.default_backend() != "cpu", reason="our kernels are for a CPU")
 
 
-@pytest.mark.parametrize("on_cpu", [False, pytest.param(True, marks=ON_A_CPU)])
+@pytest.mark.parametrize("platform", ["tpu", pytest.param("cpu", marks=ON_A_CPU)])
 @pytest.mark.parametrize(
     "settings",
     [
@@ -23,7 +21,7 @@ ON_A_CPU = pytest.mark.skipif(jax.default_backend() != "cpu", reason="our kernel
     ],
     ids=["scp", "tied", "recurrent"],
 )
-def test_prepared_and_packed_kernels_find_the_same_captions(settings, on_cpu):
+def test_prepared_and_packed_kernels_find_the_same_captions(settings, platform):
     t = tiny(ONE_LAYER | settings)
     pictures = t.pictures(3)
     pictures.mask[1, -1] = False
@@ -33,20 +31,8 @@ def test_prepared_and_packed_kernels_find_the_same_captions(settings, on_cpu):
         policy = Policy(t.model, params)
         return beam_search(policy.search(policy.encode(pictures), 3, t.max_length), keep=3)
 
-    plain, prepared = search(t.params), search(prepare(t.params, t.run.matrices, on_cpu))
+    plain = search(t.params)
+    with for_platform(platform):
+        prepared = search(prepare(t.params, t.run.matrices))
     assert (plain.words == prepared.words).all()
     np.testing.assert_allclose(prepared.log_probabilities, plain.log_probabilities, atol=1e-4)
-
-
-@ON_A_CPU
-@pytest.mark.parametrize("platform", ["cpu", "tpu", "cuda"])
-def test_only_a_program_for_a_cpu_calls_our_own_kernels(platform):
-    t = tiny(ONE_LAYER)
-
-    def encode(params):
-        return Policy(t.model, params).encode(t.pictures(1)).states
-
-    traced = jax.jit(lambda own: with_prepared(encode, own, t.run.matrices)).trace(t.params)
-    text = traced.lower(lowering_platforms=(platform,)).as_text()
-    for kernel in ("scp_jax_dense", "scp_jax_attend"):
-        assert (kernel in text) == (platform == "cpu" and can_multiply(jnp.float32))

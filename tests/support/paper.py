@@ -135,3 +135,9 @@ class Network:
         for n in range(self.config.decoder_layers):
             x = self.decoder_layer(p[f"layer_{n}"], x, sources)
         return self.finish(p, x)
+
+
+def cross_entropy(log_probabilities, targets):
+    """Eq. 14, summed over every token that is not padding."""
+    rows, places = np.nonzero(targets)
+    return -log_probabilities[rows, places, targets[rows, places]].sum()

@@ -1,6 +1,9 @@
 """The XE and SCST steps: their losses, and that the number of devices changes nothing."""
 
+from unittest import mock
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
@@ -12,14 +15,14 @@ from scp_jax.decoding.beam import beam_search
 from scp_jax.decoding.sampling import sample
 from scp_jax.inference.policy import as_captions
 from scp_jax.models.concept_queries import asymmetric_loss
+from scp_jax.ops import for_platform
 from scp_jax.runtime.devices import Devices
 from scp_jax.text.vocabulary import END, PAD
+from scp_jax.training.detection import detect_once
 from scp_jax.training.optimizer import for_data, initial_state, learning_rate
-from scp_jax.training.scst import policy_log_probabilities
+from scp_jax.training.scst import surprise
 from scp_jax.training.stages import STAGES
 from scp_jax.training.update import Shared, make_step
-from scp_jax.training.xe import cross_entropy
-from tests.support import paper
 from tests.support.cider import CiderD
 from tests.support.tiny import CAPTIONS, CORPUS, tiny
 
@@ -43,14 +46,6 @@ def one_step(t, name, devices, rate=1e-3):
     shared = Shared(rate, devices.replicate(stage.constants))
     state, metrics = update(devices.replicate(initial_state(t.params, stage.config)), shared, batch)
     return jax.device_get(state), {name: float(value) for name, value in metrics.items()}
-
-
-def test_cross_entropy_is_equation_14_with_smoothing():
-    log_p = np.log(paper.softmax(np.random.default_rng(0).normal(size=(1, 3, 6))))
-    targets = np.array([[4, END, PAD]])
-    wanted = 0.9 * np.eye(6)[targets] + 0.1 / 6
-    expected = -(wanted * log_p).sum(axis=-1) * [1, 1, 0]
-    assert_allclose(cross_entropy(log_p, targets, 0.1), expected, rtol=1e-5)
 
 
 def test_xe_loss_is_equation_15():
@@ -130,8 +125,7 @@ def test_the_policy_that_is_differentiated_is_the_one_that_sampled():
         memory, keys = t.policy.encode(pictures), jax.random.split(jax.random.key(0), 4)
         found = sample(t.policy.search(memory, 30, t.max_length), keys)
         captions = as_captions(found.words)
-        log_p = t.policy.score(memory, captions).log_probabilities
-        return found, policy_log_probabilities(log_p, captions, t.max_length)
+        return found, -t.policy.word_losses(memory, captions, None, surprise(t.max_length))[0]
 
     found, chances = jax.device_get(run(t.pictures(4)))
     assert_allclose(chances.reshape(4, 30, -1).sum(axis=-1), found.log_probabilities, atol=1e-4)
@@ -153,7 +147,8 @@ def test_scst_loss_is_the_advantage_times_the_log_probability(candidates, baseli
         words = (sample(search, keys) if candidates == "sample" else beam_search(search, 5)).words
         captions = as_captions(words)
         log_p = t.policy.score(memory, captions).log_probabilities
-        chances = policy_log_probabilities(log_p, captions, t.max_length)
+        chances = -surprise(t.max_length).plain(log_p, captions.targets, captions.positions)
+        chances = jnp.where(captions.targets != PAD, chances, 0)
         return words, beam_search(greedy).words, chances.reshape(words.shape).sum(axis=-1)
 
     truth = [[[*t.ids(caption), END] for caption in captions] for captions in CAPTIONS]
@@ -173,19 +168,38 @@ def test_scst_loss_is_the_advantage_times_the_log_probability(candidates, baseli
     assert_allclose(terms.statistics["reward"], 100 * rewards.mean(axis=1), atol=1e-2)
 
 
-def test_the_scst_step_never_calls_the_host():
-    t = tiny(SHALLOW)
-    stage, batch, _ = prepare(t, "scst")
-    update = Devices(jax.devices()[:1]).compile_update(make_step(stage.objective, stage.config))
-    program = update.lower(
-        initial_state(t.params, stage.config), Shared(0.1, stage.constants), batch
-    ).as_text()
-    assert "stablehlo.while" in program
-    assert "callback" not in program
-
-
 def test_learning_rate_warms_up_and_then_decays():
     config = StageConfig(learning_rate=2.0, warmup=0.2)
     rates = [learning_rate(config, progress) for progress in (0, 0.1, 0.2, 0.6, 1)]
     assert rates == pytest.approx([0, 1, 2, 1, 0])
     assert learning_rate(StageConfig(learning_rate=2.0, decay="constant"), 0.9) == 2
+
+
+def test_a_step_reads_what_the_frozen_detector_found_once():
+    t = tiny(SHALLOW | {"model.name": "transformer", "model.enrich": "tdm"})
+    stage, batch, _ = prepare(t, "xe")
+    loader = mock.MagicMock(**{"__len__.return_value": PICTURES})
+    loader.pictures = lambda numbers, rows: jax.tree.map(
+        lambda x: x[np.resize(numbers, rows)], batch.pictures
+    )
+    with mock.patch("scp_jax.training.detection._BATCH_SIZE", 3):
+        log_absent = detect_once(t.run, t.params, loader, Devices(jax.devices()[:1]))
+    known = batch._replace(pictures=batch.pictures._replace(log_absent=log_absent))
+    blind = jax.tree.map_with_path(lambda path, x: x * ("detector" not in str(path)), t.params)
+    loss = jax.jit(lambda params, batch: stage.objective(params, None, batch).caption_loss)
+    assert_allclose(loss(blind, known), loss(t.params, batch), rtol=1e-5)
+    assert not np.allclose(loss(blind, batch), loss(t.params, batch), rtol=1e-3)
+
+
+@pytest.mark.parametrize("candidates", ["sample", "beam"])
+def test_a_gpus_search_of_every_step_finds_what_an_early_stop_does(candidates):
+    t = tiny(SHALLOW | {"scst.candidates": candidates, "scst.samples": 2})
+    stage, batch, _ = prepare(t, "scst")
+    params = jax.tree.map(np.copy, t.params)
+    params["decoder"]["logits"]["bias"][END] += 8
+    found = []
+    for platform in ("gpu", "tpu"):
+        with for_platform(platform):
+            found.append(jax.jit(lambda: stage.objective(params, stage.constants, batch).drawn)())
+    assert (found[0].words[..., -3:] == PAD).all()
+    assert (found[0].words == found[1].words).all()

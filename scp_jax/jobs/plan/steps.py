@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,6 +17,7 @@ from scp_jax.data.packing import CAPTIONS_PER_PICTURE
 from scp_jax.inference.prediction import Predictor
 from scp_jax.jobs.plan.targets import Target
 from scp_jax.jobs.setup import check_names
+from scp_jax.ops import for_platform
 from scp_jax.runtime.devices import Program
 from scp_jax.storage.description import Run
 from scp_jax.text.corpus import Corpus
@@ -43,9 +44,16 @@ class StepPlan:
     calls_host: bool
 
 
+class Step(NamedTuple):
+    pictures: int
+    whole: Any  # Its jaxpr, as if on one device.
+    program: Program
+    arguments: tuple[Any, ...]
+
+
 class Planner:
     def __init__(self, config: Config, target: Target, words: int) -> None:
-        if config.precision == "auto" and target.accelerator:
+        if config.precision == "auto" and target.platform != "cpu":
             config = dataclasses.replace(config, precision="bfloat16")
         check_names(config)
         config = changed(config, {"text.max_words": config.text.max_words or _USUAL_WORDS})
@@ -66,19 +74,23 @@ class Planner:
         """Compiles all the steps at once, since each takes minutes and about one core."""
         stages = [name for name in CAPTION_STAGES if getattr(self._config, name).epochs]
         with ThreadPoolExecutor() as pool:
-            plans = {name: pool.submit(self._training, name) for name in stages}
-            plans["search"] = pool.submit(self._search)
-            for name, plan in plans.items():
-                yield name, plan.result()
+            names = [*stages, "search"]
+            yield from zip(names, pool.map(self._plan, names), strict=True)
 
-    def _training(self, name: str) -> StepPlan:
+    def step(self, name: str) -> Step:
+        """A stage's training step, or "search". Call this under `for_platform`."""
+        return self._search() if name == "search" else self._training(name)
+
+    def _training(self, name: str) -> Step:
         stage = STAGES[name](self._run, self._corpus)
         size = stage.config.batch_size
         rows = self._devices.rows(size, stage.config.accumulate)
+        pictures = blank_pictures(rows, self._spec, self._objects, self._retrieved)
+        concepts = np.zeros((rows, len(self._language.concepts)), bool)
         batch = Batch(
-            pictures=blank_pictures(rows, self._spec, self._objects, self._retrieved),
+            pictures=pictures._replace(log_absent=concepts.astype("f4") if stage.frozen else None),
             text=next(stage.text(size, rows, np.random.default_rng(0)))[1],
-            concepts=np.zeros((rows, len(self._language.concepts)), bool),
+            concepts=concepts,
             real=np.ones(rows, bool),
             keys=np.zeros((rows, 2), np.uint32),
         )
@@ -90,21 +102,21 @@ class Planner:
         step = make_step(stage.objective, stage.config, stage.frozen)
         whole = jax.make_jaxpr(step, static_argnums=3)
         placed = self._devices.as_if_replicated
-        return self._plan(
+        return Step(
             size,
             whole(state, shared, batch, lambda tree: tree),
             self._devices.compile_update(step),
             (placed(state), shared._replace(constants=placed(constants)), batch),
         )
 
-    def _search(self) -> StepPlan:
+    def _search(self) -> Step:
         devices, size = self._devices, self._config.decode.batch_size
         predictor = Predictor(self._run, devices)
         params = jax.eval_shape(predictor.convert, self._params)
         pictures = blank_pictures(
             devices.local_rows(size), self._spec, self._objects, self._retrieved
         )
-        return self._plan(
+        return Step(
             size,
             # With plain weights, whose products can be counted.
             jax.make_jaxpr(predictor.search_rows)(self._params, pictures),
@@ -112,8 +124,10 @@ class Planner:
             (devices.as_if_replicated(params), pictures),
         )
 
-    def _plan(self, pictures: int, whole: Any, program: Program, arguments: Any) -> StepPlan:
-        lowered = program.lower(*arguments)
+    def _plan(self, name: str) -> StepPlan:
+        with for_platform(self._target.platform):
+            pictures, whole, program, arguments = self.step(name)
+            lowered = program.lower(*arguments)
         memory = _memory(lowered)
         return StepPlan(
             pictures=pictures,

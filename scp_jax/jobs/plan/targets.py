@@ -27,14 +27,14 @@ class Target(NamedTuple):
     name: str
     devices: Devices
     memory: int  # Bytes for each device.
-    accelerator: bool
+    platform: str
 
 
 def this_machine() -> Target:
     devices = Devices()
     shared = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // len(devices)
     kind = jax.devices()[0].device_kind
-    return Target(kind, devices, devices.memory() or shared, jax.default_backend() != "cpu")
+    return Target(kind, devices, devices.memory() or shared, jax.default_backend())
 
 
 def tpu(topology: str) -> Target:
@@ -61,4 +61,4 @@ def tpu(topology: str) -> Target:
     except RuntimeError as error:
         reason = str(error).partition("\n")[0]
         raise UserError(f"libtpu has no {topology} ({reason}). Give one {_EXAMPLES}.") from None
-    return Target(f"TPU {topology}", Devices(chips), _CHIP_MEMORY[match[1]] * 2**30, True)
+    return Target(f"TPU {topology}", Devices(chips), _CHIP_MEMORY[match[1]] * 2**30, "tpu")

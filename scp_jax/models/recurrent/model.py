@@ -16,7 +16,7 @@ from scp_jax.models.dropout import Dropout
 from scp_jax.models.encoder import VisualEncoder
 from scp_jax.models.interface import CaptionModel, ConceptEdits, Memory, Noise, Scored
 from scp_jax.models.recurrent.parts import even_weights
-from scp_jax.ops import Dense, log_softmax
+from scp_jax.ops import Dense, log_softmax, lookup
 from scp_jax.text.language import Language
 from scp_jax.text.vocabulary import END
 
@@ -127,7 +127,7 @@ class Recurrent(CaptionModel):
         noise: Noise = None,
     ) -> Scored:
         context, first = self.core.begin(memory, jnp.asarray(self.words))
-        words = self.dropout(jnp.asarray(self.words)[captions.inputs], noise)
+        words = self.dropout(lookup(self.words, captions.inputs, self.core.sizes.dtype), noise)
         outputs = self._run(context, first, self.core.read(context, words), captions)
         log_probabilities, attention = self.core.predict(context, outputs, noise)
         if attention is None:
@@ -161,11 +161,18 @@ class Recurrent(CaptionModel):
 
         def unpack(x: Float[Array, "batch length _"]) -> Float[Array, "steps batch lanes _"]:
             empty = jnp.zeros((min(length, self.max_length), batch, lanes, x.shape[-1]))
-            return empty.at[places].add(x, mode="drop", wrap_negative_indices=False)
+            return empty.at[places].add(
+                x, mode="drop", wrap_negative_indices=False, unique_indices=True
+            )
+
+        def repack(x: Float[Array, "steps batch lanes *_"]) -> Float[Array, "batch length *_"]:
+            tables = x.swapaxes(0, 1).reshape(batch, -1, *x.shape[3:])
+            own = jnp.asarray(captions.positions) * lanes + captions.segments % lanes
+            return jax.vmap(lookup, (0, 0, None))(tables, own, self.core.sizes.dtype)
 
         _, outputs = jax.lax.scan(
             lambda state, read: core.apply(variables, context, state, read, method="advance"),
             jax.tree.map(lambda x: x.repeat(lanes, axis=1), first),
             jax.tree.map(unpack, inputs),
         )
-        return jax.tree.map(lambda x: x[places], outputs)
+        return jax.tree.map(repack, outputs)

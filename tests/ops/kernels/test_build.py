@@ -13,7 +13,7 @@ AVX2 = build.INSTRUCTION_SETS[-1]
 
 def goes_without_kernels():
     matrix = np.arange(6.0).reshape(2, 3)
-    prepared = prepare({"kernel": matrix}, {("kernel",): Matrix(jnp.float32)}, on_cpu=True)
+    prepared = prepare({"kernel": matrix}, {("kernel",): Matrix(jnp.float32)})
     return np.array_equal(prepared[PREPARED], matrix.T)
 
 
