@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Int
 
 from scp_jax.config import IMPORTED, Config
@@ -158,7 +160,12 @@ def _initialiser(
 
 
 def initial_params(model: CaptionModel, spec: FeatureSpec, language: Language, seed: int) -> Params:
-    return dict(jax.jit(_initialiser(model, spec, language))(jax.random.key(seed))["params"])
+    """Runs the initialisers one by one, so that matrices of one shape share a compilation."""
+    key, initialise = jax.random.key(seed), _initialiser(model, spec, language)
+    traced, shapes = jax.make_jaxpr(lambda key: initialise(key)["params"], return_shape=True)(key)
+    needed, _ = dce_jaxpr(traced.jaxpr, True, instantiate=True)  # Without the forward pass.
+    leaves = jax.core.eval_jaxpr(needed, traced.consts, key)
+    return dict(jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, leaves)))
 
 
 def variable_shapes(model: CaptionModel, spec: FeatureSpec, language: Language) -> dict[str, Any]:
