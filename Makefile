@@ -1,10 +1,11 @@
 PYTHON ?= python3
 NEWEST_PYTHON := 3.13
+OFFLINE_PYTHON ?= 3.12
 BIN := .venv/bin
 # Compiling keeps about one core busy.
 WORKERS := --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-newest test-heavy test-cluster test-models lint bench
+.PHONY: install demo test test-newest test-heavy test-cluster test-models lint bench gpu-check
 
 install: .venv/.installed
 
@@ -34,6 +35,19 @@ test-cluster: .venv/.dev
 # Our steps beside a PyTorch peer's. BENCH takes options, such as BENCH='--tasks xe'.
 bench: .venv/.parity $(if $(shell command -v nvidia-smi),.venv/.cuda)
 	@$(BIN)/python -m benchmarks.speed $(BENCH)
+
+# Installs nothing, for the machine may have no network. CHECK takes options.
+gpu-check:
+	PYTHONPATH=.offline $(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m benchmarks.gpu_check $(CHECK)
+
+# What gpu-check needs beyond JAX, Flax, Optax, Orbax, jaxtyping, h5py, PyTorch, transformers,
+# hypothesis and pytest, to carry to a machine without a network. METEOR's Java is too large.
+.offline:
+	$(PYTHON) -m pip install --quiet --no-deps --no-compile --only-binary :all: --target $@ \
+	  --python-version $(OFFLINE_PYTHON) --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 \
+	  execnet google-crc32c inflection ml-collections pathlib-abc pi-heif platformdirs \
+	  pycocoevalcap pytest-xdist tensorboardX universal-pathlib
+	find $@/pycocoevalcap -type f ! -name '*.py' -delete
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

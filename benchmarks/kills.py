@@ -97,7 +97,7 @@ def outcome(workdir: Path) -> dict[str, Any]:
     return found
 
 
-def differences(folder: Path, rounds: int, seed: int) -> list[str]:
+def differences(folder: Path, rounds: int, seed: int, in_steps: bool = False) -> list[str]:
     # No kill lets a stage advance by more than an epoch.
     settings = {"data.scenes": 800, "checkpoint_minutes": 0, "decode.batch_size": 32}
     for stage in ("xe", "scst"):
@@ -113,6 +113,8 @@ def differences(folder: Path, rounds: int, seed: int) -> list[str]:
 
     run("undisturbed")
     for kill in draw_kills(rounds, seed):
+        if in_steps and kill.work != "step":
+            continue
         run("killed", kill)
         left = sorted(path.name for path in folder.glob(f"killed/checkpoints/{kill.stage}/*"))
         print(f"Killed in {kill.stage} {kill.work}, call {kill.call}. Left: {left}", flush=True)
@@ -127,6 +129,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.kills", description=__doc__)
     parser.add_argument("--rounds", type=int, choices=(1, 2, 3), default=3, help="of seven kills")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--in-steps", action="store_true", help="only the kills in training steps")
     with tempfile.TemporaryDirectory() as scratch:
         differing = differences(Path(scratch), **vars(parser.parse_args()))
     print(f"These differ: {differing}" if differing else "Weights, log and scores are identical.")

@@ -1,4 +1,4 @@
-"""Times scp-jax and a PyTorch peer in turns. The last line is JSON, in pictures a second."""
+"""Times scp-jax and a PyTorch peer in turns. The last line is JSON."""
 
 import argparse
 import contextlib
@@ -6,12 +6,14 @@ import json
 import statistics
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from benchmarks.speed import flops, worker
-from benchmarks.speed.workload import CONFIG, Workload, matrix_side
-from scp_jax.config import flatten, resolve
+from benchmarks.speed.workload import CONFIG, SMALL, Workload, matrix_side
+from scp_jax.config import changed
+from scp_jax.runtime.prefetching import THREADS
 
 TASKS = ("xe", "scst", "beam", "extract")
 # For each of --rounds. A round of XE is eight steps, and a short round is a noisy one.
@@ -39,18 +41,23 @@ class Timing:
         )
 
 
-def compare(jobs: Mapping[str, tuple[str, str, Workload]], rounds: int) -> dict[str, Timing]:
+def compare(
+    jobs: Mapping[str, tuple[str, str, Workload]], rounds: int, profiles: Path | None = None
+) -> dict[str, Timing]:
     """Times each job, a (side, task, workload), taking turns step by step."""
     with contextlib.ExitStack() as stack:
         workers = {name: stack.enter_context(worker.Worker()) for name in jobs}
-        loaded = {name: workers[name].call(worker.load, *job) for name, job in jobs.items()}
+        # With cores to spare, the sides compile at the same time.
+        with ThreadPoolExecutor(len(jobs) if THREADS >= 8 else 1) as pool:
+            loads = pool.map(lambda name: workers[name].call(worker.load, *jobs[name]), jobs)
+            loaded = dict(zip(jobs, loads, strict=True))
         (steps,) = {count for count, _, _ in loaded.values()}
         seconds = {name: [0.0] * rounds for name in jobs}
         for round_ in range(rounds):
             for step in range(steps):
                 for name in jobs:
                     seconds[name][round_] += workers[name].call(worker.time_step, step)
-        return {
+        timings = {
             name: Timing(
                 rates=[jobs[name][2].batch * steps / taken for taken in seconds[name]],
                 compile_seconds=max(warm_up - statistics.median(seconds[name]), 0),
@@ -59,6 +66,10 @@ def compare(jobs: Mapping[str, tuple[str, str, Workload]], rounds: int) -> dict[
             )
             for name, (_, precision, warm_up) in loaded.items()
         }
+        if profiles:
+            for name, (_, task, _) in jobs.items():
+                workers[name].call(worker.profile_step, profiles / f"{task}-{name}")
+        return timings
 
 
 def sees_gpu() -> bool:
@@ -70,12 +81,12 @@ def sees_gpu() -> bool:
 
 
 def main(options: argparse.Namespace, scratch: Path) -> None:
-    def workload(batch: int, model: str = "transformer") -> Workload:
-        config = resolve(flatten(CONFIG) | {"model.name": model})
+    def workload(batch: int) -> Workload:
+        config = changed(CONFIG, SMALL if options.small else {})
         return Workload(batch, scratch, options.annotations, config)
 
     on_gpu = sees_gpu()
-    products = compare({side: (side, "matmul", workload(1)) for side in ("ours", "peer")}, 10)
+    products = compare({side: (side, "matmul", workload(1)) for side in options.sides}, 10)
     best = (
         2
         * matrix_side(on_gpu) ** 3
@@ -83,20 +94,21 @@ def main(options: argparse.Namespace, scratch: Path) -> None:
     )
     print(f"best matrix product: {best / 1e9:,.0f} GFLOP/s", flush=True)
 
-    results = {}
+    results: dict[str, object] = {"best_gflops": round(best / 1e9)}
     for task in options.tasks:
         work = workload(options.batch or (GPU_BATCHES[task] if on_gpu else CPU_BATCH))
-        jobs = {side: (side, task, work) for side in options.sides if side != "scp"}
+        jobs = {side: (side, task, work) for side in options.sides}
         if task == "extract":
             with worker.Worker() as process:
                 process.call(worker.run, "peer", "write_siglip", work)
-        elif "scp" in options.sides:
-            jobs["scp"] = ("ours", task, workload(work.batch, "scp"))
-        if task == "scst":
+        if task == "scst" and "ours" in jobs:
             jobs["reward"] = ("ours", "reward", work)
-        timings = compare(jobs, options.rounds * ROUNDS[task])
+        timings = compare(jobs, options.rounds * ROUNDS[task], options.profiles)
         report(task, work, timings, best)
-        results[task] = {s: round(timings[s].median, 2) for s in ("ours", "peer") if s in timings}
+        results[task] = {"batch": work.batch} | {
+            side: {"pictures_per_second": timings[side].median, **asdict(timings[side])}
+            for side in options.sides
+        }
     print(json.dumps(results))
 
 
@@ -117,12 +129,14 @@ def report(task: str, work: Workload, timings: Mapping[str, Timing], best: float
 
 
 if __name__ == "__main__":
-    sides = ("ours", "peer", "scp")
+    sides = ("ours", "peer")
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--sides", nargs="+", choices=sides, default=sides)
     parser.add_argument("--batch", type=int, help="pictures in a step, for every task")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--annotations", type=Path, help="real captions in place of random ones")
+    parser.add_argument("--profiles", type=Path, help="a folder for a profile of each step")
+    parser.add_argument("--small", action="store_true", help="a tiny model, to rehearse with")
     with tempfile.TemporaryDirectory() as folder:
         main(parser.parse_args(), Path(folder))

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -100,7 +101,7 @@ def _training(work: Workload, stage: Stage, params: Params, texts: Sequence[Any]
     state = devices.replicate(initial_state(params, stage.config))
     shared = Shared(5e-5, devices.replicate(stage.constants))
     pictures = stack_pictures(_named(work), work.batch, SPEC)
-    concepts = rng.random((work.batch, len(work.language.concepts))) < 0.02
+    concepts = work.concepts()
 
     def step(text: Any) -> None:
         nonlocal state
@@ -117,4 +118,10 @@ def _job(work: Workload, steps: Sequence[Any]) -> Job:
     def peak() -> int:
         return int((jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0))
 
-    return Job(steps, peak, jnp.dtype(compute_dtype(work.config.precision)).name)
+    return Job(steps, peak, jnp.dtype(compute_dtype(work.config.precision)).name, _profiled)
+
+
+def _profiled(folder: Path) -> Any:
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level, options.enable_hlo_proto = 0, False  # They are most of its size.
+    return jax.profiler.trace(folder, profiler_options=options)

@@ -1,99 +1,38 @@
-"""The peer: the same captioner from transformers' BART, as fast as we could make it in PyTorch."""
+"""The peer: SCP's steps, as fast as we could make them in PyTorch."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import (
-    BartConfig,
-    BartForConditionalGeneration,
-    GenerationConfig,
-    SiglipVisionConfig,
-    SiglipVisionModel,
-    logging,
-)
-from transformers.modeling_outputs import BaseModelOutput
+from transformers import SiglipVisionConfig, SiglipVisionModel, logging
 
 from benchmarks.speed.host_cider import HostCider
-from benchmarks.speed.workload import CHANNELS, REGIONS, STEPS, WORDS, Job, Workload, matrix_side
-from scp_jax.config import ModelConfig
-from scp_jax.runtime.machine import cpu_has_bfloat16
-from scp_jax.text.vocabulary import END, PAD, START
+from benchmarks.speed.peer_model import DEVICE, DTYPE, ON_GPU, Captioner, concept_loss
+from benchmarks.speed.workload import SPEC, STEPS, Job, Workload, matrix_side
+from scp_jax.text.vocabulary import END, PAD
 
 logging.set_verbosity_error()
 logging.disable_progress_bar()
-
-ON_GPU = torch.cuda.is_available()
-DEVICE = "cuda" if ON_GPU else "cpu"
-# A CPU without bfloat16 instructions emulates them, many times slower than float32.
-DTYPE = torch.bfloat16 if ON_GPU or cpu_has_bfloat16() else torch.float32
 
 autocast = functools.partial(torch.autocast, DEVICE, torch.bfloat16, torch.bfloat16 == DTYPE)
 compiled = functools.partial(torch.compile, disable=not ON_GPU)
 
 
-class Captioner(nn.Module):
-    def __init__(self, size: ModelConfig) -> None:
-        super().__init__()
-        settings: dict[str, Any] = {
-            "vocab_size": WORDS,
-            "d_model": size.width,
-            "encoder_layers": size.encoder_layers,
-            "decoder_layers": size.decoder_layers,
-            "max_position_embeddings": REGIONS,
-            "activation_function": "relu",
-            "dropout": size.dropout,
-            "tie_word_embeddings": False,
-            "attn_implementation": "sdpa",
-        }
-        for stack in ("encoder", "decoder"):
-            settings[f"{stack}_attention_heads"] = size.heads
-            settings[f"{stack}_ffn_dim"] = size.feed_forward
-        torch.manual_seed(0)
-        self.project = nn.Linear(CHANNELS, size.width)
-        self.bart: Any = BartForConditionalGeneration(BartConfig(**settings))
-        self.bart.generation_config = GenerationConfig(
-            decoder_start_token_id=START, eos_token_id=END, pad_token_id=PAD
-        )
-        self.to(DEVICE)
-
-    def encode(self, features: Tensor) -> Tensor:
-        projected = self.project(features.to(DEVICE, non_blocking=True).to(DTYPE))
-        return self.bart.model.encoder(inputs_embeds=projected).last_hidden_state
-
-    def losses(self, memory: Tensor, targets: Tensor, real: Tensor, smoothing: float) -> Tensor:
-        """The cross-entropy of the tokens at the flat places `real`: padding gets no logits."""
-        states = self.bart.model.decoder(
-            input_ids=F.pad(targets[:, :-1], (1, 0), value=START),
-            encoder_hidden_states=memory.to(DTYPE).repeat_interleave(
-                len(targets) // len(memory), 0
-            ),
-            use_cache=False,
-        ).last_hidden_state
-        logits = self.bart.lm_head(states.flatten(0, 1)[real])
-        wanted = targets.flatten()[real]
-        return F.cross_entropy(logits, wanted, reduction="none", label_smoothing=smoothing)
-
-    def generate(self, memory: Tensor, **search: Any) -> Tensor:
-        return self.bart.generate(
-            encoder_outputs=BaseModelOutput(memory.to(DTYPE)),
-            min_new_tokens=STEPS,
-            max_new_tokens=STEPS,
-            use_cache=True,
-            **search,
-        )[:, 1:]
-
-
 def xe(work: Workload) -> Job:
-    model, config, features = Captioner(work.config.model), work.config, _pinned(work.features())
+    model, config, features = _model(work), work.config, _pinned(work.features())
+    concepts = torch.as_tensor(work.concepts(), device=DEVICE)
     update = _optimizer(model, config.xe.gradient_clip)
 
     @compiled(dynamic=True)
     def loss(features: Tensor, targets: Tensor, real: Tensor) -> Tensor:
-        return model.losses(model.encode(features), targets, real, config.xe.label_smoothing).mean()
+        memory, logits = model.encode(features)
+        words = model.losses(memory, targets, real, config.xe.label_smoothing).mean()
+        return words + config.xe.concept_weight * concept_loss(logits, concepts)
 
     def step(targets: Tensor, real: Tensor) -> None:
         with autocast():
@@ -111,11 +50,8 @@ def xe(work: Workload) -> Job:
 
 
 def scst(work: Workload) -> Job:
-    model, config, features = (
-        Captioner(work.config.model),
-        work.config.scst,
-        _pinned(work.features()),
-    )
+    model, config, features = _model(work), work.config.scst, _pinned(work.features())
+    concepts = torch.as_tensor(work.concepts(), device=DEVICE)
     # As on our side, the decoder that samples is the one that is differentiated: it has no dropout.
     model.bart.model.decoder.eval()
     update = _optimizer(model, config.gradient_clip)
@@ -129,7 +65,7 @@ def scst(work: Workload) -> Job:
 
     def step() -> None:
         with autocast():
-            memory = encode(features)
+            memory, logits = encode(features)
             words = model.generate(
                 memory.detach(), do_sample=True, top_k=0, num_return_sequences=config.samples
             )
@@ -140,18 +76,19 @@ def scst(work: Workload) -> Job:
         scores = [cider(row, references[n // config.samples]) for n, row in enumerate(drawn)]
         rewards = torch.tensor(scores, device=DEVICE).view(work.batch, -1)
         baseline = (rewards.sum(1, keepdim=True) - rewards) / (config.samples - 1)
-        update(((rewards - baseline)[..., None] * surprise).mean())
+        loss = ((rewards - baseline)[..., None] * surprise).mean()
+        update(loss + config.concept_weight * concept_loss(logits, concepts))
 
     return _job([step])
 
 
 def beam(work: Workload) -> Job:
-    model, features = Captioner(work.config.model).eval().to(DTYPE), _pinned(work.features())
+    model, features = _model(work).eval().to(DTYPE), _pinned(work.features())
     encode = compiled(model.encode)
 
     @torch.inference_mode()
     def step() -> None:
-        words = model.generate(encode(features), num_beams=work.config.decode.beam_size).tolist()
+        words = model.generate(encode(features)[0], num_beams=work.config.decode.beam_size).tolist()
         assert all(len(row) == STEPS for row in words)
 
     return _job([step])
@@ -182,6 +119,11 @@ def matmul(work: Workload) -> Job:
     return _job([lambda: F.linear(square, square)[0, 0].item()])
 
 
+def _model(work: Workload) -> Captioner:
+    torch.manual_seed(0)
+    return Captioner(work.config.model, work.language, SPEC, STEPS).to(DEVICE)
+
+
 def _optimizer(model: nn.Module, clip: float) -> Any:
     adam = torch.optim.Adam(model.parameters(), 5e-5, fused=True)
 
@@ -202,4 +144,13 @@ def _pinned(array: Any) -> Tensor:
 
 def _job(steps: Sequence[Any]) -> Job:
     peak = torch.cuda.max_memory_allocated if ON_GPU else int
-    return Job(steps, peak, str(DTYPE).removeprefix("torch."))
+    return Job(steps, peak, str(DTYPE).removeprefix("torch."), _profiled)
+
+
+@contextlib.contextmanager
+def _profiled(folder: Path) -> Iterator[None]:
+    with torch.profiler.profile() as profile:
+        yield
+    order = "self_device_time_total" if ON_GPU else "self_cpu_time_total"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "operations.txt").write_text(profile.key_averages().table(order, row_limit=60))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.speed.workload import Job, Workload
-from scp_jax.runtime.machine import keep_freed_memory
+from scp_jax.runtime.machine import keep_freed_memory, repeat_gpu_results
 
 # A shorter step is repeated, so that the clock and the launch do not show in its time.
 _LEAST_SECONDS = 0.3
@@ -36,6 +36,7 @@ class Worker:
 def _prepare_process() -> None:
     # Both sides get the allocator's settings, and both must fit on one GPU.
     keep_freed_memory()
+    repeat_gpu_results()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 
@@ -63,6 +64,11 @@ def time_step(index: int) -> float:
         _job.steps[index]()
         times += 1
     return seconds / times
+
+
+def profile_step(folder: Path) -> None:
+    with _job.profiled(folder):
+        _job.steps[len(_job.steps) // 2]()
 
 
 def peak_bytes() -> int:

@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float16, Int, UInt8
+from jaxtyping import Bool, Float16, Int, UInt8
 
 from scp_jax.config import Config, TextConfig
 from scp_jax.data.annotations.read import read_annotations
@@ -21,8 +22,14 @@ from scp_jax.text.vocabulary import SPECIAL_TOKENS, UNKNOWN
 
 REGIONS, CHANNELS, WORDS, STEPS, PICTURE_SIZE = 49, 2048, 10_200, 20, 224
 SPEC = FeatureSpec("random", "", "", "", 7, False, REGIONS, CHANNELS)
-# The default model is the paper's: 3 encoder and 6 decoder layers of width 512.
+# The default model is the paper's: SCP with 3 encoder, 6 concept and 6 decoder layers.
 CONFIG = Config(text=TextConfig(max_words=20))
+# For a rehearsal, whose figures mean nothing.
+SMALL = {
+    "model": {"width": 32, "heads": 2, "feed_forward": 32, "graph_layers": 1},
+    **{f"model.{stack}_layers": 1 for stack in ("encoder", "concept", "decoder")},
+    "xe.buckets": 1,
+}
 
 # How many captions of COCO's restval split have 7 or fewer, 8, ... 20 or more words.
 _COCO_LENGTHS = np.array(
@@ -43,6 +50,7 @@ class Job(NamedTuple):
     steps: Sequence[Callable[[], object]]
     peak_device_bytes: Callable[[], int]
     precision: str
+    profiled: Callable[[Path], AbstractContextManager[object]]  # Writes a profile into a folder.
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,9 @@ class Workload:
     def features(self) -> Float16[np.ndarray, "batch regions channels"]:
         shape = (self.batch, REGIONS, CHANNELS)
         return np.random.default_rng(0).random(shape, np.float32).astype(np.float16)
+
+    def concepts(self) -> Bool[np.ndarray, "batch concepts"]:
+        return np.random.default_rng(0).random((self.batch, len(self.language.concepts))) < 0.02
 
     def pixels(self) -> UInt8[np.ndarray, "batch size size 3"]:
         shape = (self.batch, PICTURE_SIZE, PICTURE_SIZE, 3)

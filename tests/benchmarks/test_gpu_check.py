@@ -1,0 +1,24 @@
+import json
+
+from benchmarks.gpu_check import REPORT, Part, check
+
+
+def part(code):
+    return Part(["-c", code])
+
+
+def test_it_goes_on_after_a_failure_and_keeps_figures_and_errors(tmp_path):
+    groups = [{"bad": part("1 / 0")}, {"good": part("""print('text\\n{"rate": 3}')""")}]
+    found = check(groups, tmp_path, 60)
+    assert found == json.loads((tmp_path / REPORT).read_text())
+    assert (found["bad"]["status"], found["good"]["status"]) == ("failed", "passed")
+    assert "ZeroDivisionError" in found["bad"]["output"][-1]
+    assert found["good"]["figures"] == {"rate": 3}
+
+
+def test_a_part_that_hangs_is_stopped_and_the_next_call_does_the_rest(tmp_path):
+    groups = [{"hangs": part("import time; time.sleep(600)")}, {"next": part("pass")}]
+    assert {name: own["status"] for name, own in check(groups, tmp_path, 1).items()} == {
+        "hangs": "out of time"
+    }
+    assert check(groups, tmp_path, 60)["next"]["status"] == "passed"
