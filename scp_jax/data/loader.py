@@ -1,7 +1,8 @@
 """Makes batches, reading features from the store as they are needed."""
 
+import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -28,7 +29,7 @@ class Loader:
         self._concept_count = len(concepts)
         self._token_concepts = concepts_at(corpus, concepts)
         self._token_starts = corpus.caption_starts[corpus.picture_starts]
-        self.log_absent: Float[np.ndarray, "pictures concepts"] | None = None
+        self._kept: Mapping[str, np.ndarray] = {}
 
     def __len__(self) -> int:
         return len(self._names)
@@ -37,10 +38,14 @@ class Loader:
         self, numbers: list[int], rows: int, seeds: Sequence[int] | None = None
     ) -> Pictures:
         pictures = self._inputs([self._names[n] for n in numbers], rows, seeds)
-        if self.log_absent is None:
-            return pictures
         padding = (0, rows - len(numbers)), (0, 0)
-        return pictures._replace(log_absent=np.pad(self.log_absent[numbers], padding))
+        return pictures._replace(**{k: np.pad(x[numbers], padding) for k, x in self._kept.items()})
+
+    def keep(self, fields: Mapping[str, Float[np.ndarray, "pictures concepts"]]) -> None:
+        """From now on, these fields of `Pictures` are looked up."""
+        self._kept = fields
+        if "retrieved" in fields:
+            self._inputs = dataclasses.replace(self._inputs, index=None)
 
     def epoch(
         self,

@@ -7,15 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from scp_jax.data.batch import Batch, Pictures
-from scp_jax.data.loader import Loader
 from scp_jax.metrics.diagnostics import concept_diagnostics
 from scp_jax.models.build import Params
 from scp_jax.models.detector import detector_loss
 from scp_jax.runtime import hosts, stopping
-from scp_jax.runtime.devices import Devices, Program
+from scp_jax.runtime.devices import Program
 from scp_jax.runtime.prefetching import chunks, prefetch
 from scp_jax.storage.description import Run
 from scp_jax.text.corpus import Corpus
@@ -43,7 +42,7 @@ class DetectorStage(Stage):
         self.text = batches
 
     def objective(self, params: Params, constants: None, batch: Batch, drawn: None = None) -> Terms:
-        log_absent = _call(self.run, "__call__", params, batch.pictures)
+        log_absent = call_detector(self.run, "__call__", params, batch.pictures)
         losses = {"detector": detector_loss(log_absent, batch.concepts)}
         return Terms(None, jnp.zeros(len(log_absent)), losses, {})
 
@@ -53,7 +52,7 @@ class DetectorStage(Stage):
             return {}
         devices, concepts = on.predictor.devices, self.run.language.concepts
         self._detect = self._detect or devices.compile_map(
-            functools.partial(_call, self.run, "detect")
+            functools.partial(call_detector, self.run, "detect")
         )
         compiled, params = self._detect, devices.replicate(jax.device_get(params))
         own = [example.name for example in on.examples[hosts.shard().of(len(on.examples))]]
@@ -70,24 +69,6 @@ class DetectorStage(Stage):
         return concept_diagnostics(named, [e.captions for e in on.examples], concepts)
 
 
-def detect_once(
-    run: Run, params: Params, loader: Loader, devices: Devices
-) -> Float[np.ndarray, "pictures concepts"]:
-    """The frozen detector's output for every training picture, which no step then computes."""
-    compiled = devices.compile_map(functools.partial(_call, run, "__call__"))
-    weights = devices.replicate(jax.device_get(DetectorStage.part(params)))
-    rows = devices.local_rows(min(_BATCH_SIZE, len(loader)))
-
-    def detect(own: slice) -> Float[np.ndarray, "own concepts"]:
-        numbers, found = range(len(loader))[own], [np.zeros((0, len(run.language.concepts)), "f4")]
-        for pictures in prefetch(lambda part: loader.pictures(part, rows), chunks(numbers, rows)):
-            stopping.check()
-            found.append(compiled(weights, pictures))
-        return np.concatenate(found)[: len(numbers)]
-
-    return hosts.gather_rows(detect, len(loader))
-
-
-def _call(run: Run, method: str, params: Params, pictures: Pictures) -> Any:
+def call_detector(run: Run, method: str, params: Params, pictures: Pictures) -> Any:
     assert run.model.detector is not None
     return run.model.detector.apply({"params": params}, pictures, method=method)

@@ -17,7 +17,7 @@ from scp_jax.runtime import hosts, stopping
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.progress import progress_bar
 from scp_jax.storage.checkpoints import Progress
-from scp_jax.training.detection import detect_once
+from scp_jax.training.fixed_inputs import fixed_inputs
 from scp_jax.training.on_device import DeviceFeatures, copy_to_devices
 from scp_jax.training.optimizer import TrainState, for_data, initial_state, learning_rate
 from scp_jax.training.recorder import Recorder
@@ -82,9 +82,7 @@ class Trainer:
         # A text gets new noise in every epoch, so nothing that follows from it can be kept.
         if (data := self._config.data).text_only:
             return
-        if self.stage.frozen:
-            run, params = self.stage.run, self._state.params
-            self.loader.log_absent = detect_once(run, params, self.loader, self.devices)
+        self.loader.keep(fixed_inputs(self.stage, self._state.params, self.loader, self.devices))
         copy = functools.partial(copy_to_devices, self.loader, self.devices, data.on_device)
         self._features = hosts.together(copy)
 

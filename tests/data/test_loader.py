@@ -59,3 +59,11 @@ def test_a_host_reads_only_its_rows_and_an_epoch_can_be_entered_at_any_step(load
     for batch, part in zip(whole[1:], own, strict=True):
         assert jax.tree.all(jax.tree.map(lambda a, b: (a[2:] == b).all(), batch, part))
     assert sum(len(call.args[0]) for call in read.call_args_list) == sum(b.real.sum() for b in own)
+
+
+def test_kept_concepts_follow_their_pictures_and_nothing_is_retrieved_again(loading):
+    index = mock.Mock(**{"retrieve.side_effect": AssertionError})
+    names, shares = [str(n) for n in range(len(CAPTIONS))], np.eye(len(CAPTIONS))
+    loader = Loader(Inputs(loading[1], index=index), names, CORPUS, ())
+    loader.keep({"retrieved": shares})
+    assert (loader.pictures([5, 2], 3).retrieved == [shares[5], shares[2], 0 * shares[0]]).all()

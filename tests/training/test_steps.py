@@ -18,7 +18,7 @@ from scp_jax.models.concept_queries import asymmetric_loss
 from scp_jax.ops import for_platform
 from scp_jax.runtime.devices import Devices
 from scp_jax.text.vocabulary import END, PAD
-from scp_jax.training.detection import detect_once
+from scp_jax.training.fixed_inputs import fixed_inputs
 from scp_jax.training.optimizer import for_data, initial_state, learning_rate
 from scp_jax.training.scst import surprise
 from scp_jax.training.stages import STAGES
@@ -182,9 +182,9 @@ def test_a_step_reads_what_the_frozen_detector_found_once():
     loader.pictures = lambda numbers, rows: jax.tree.map(
         lambda x: x[np.resize(numbers, rows)], batch.pictures
     )
-    with mock.patch("scp_jax.training.detection._BATCH_SIZE", 3):
-        log_absent = detect_once(t.run, t.params, loader, Devices(jax.devices()[:1]))
-    known = batch._replace(pictures=batch.pictures._replace(log_absent=log_absent))
+    with mock.patch("scp_jax.training.fixed_inputs._BATCH_SIZE", 3):
+        fixed = fixed_inputs(stage, t.params, loader, Devices(jax.devices()[:1]))
+    known = batch._replace(pictures=batch.pictures._replace(**fixed))
     blind = jax.tree.map_with_path(lambda path, x: x * ("detector" not in str(path)), t.params)
     loss = jax.jit(lambda params, batch: stage.objective(params, None, batch).caption_loss)
     assert_allclose(loss(blind, known), loss(t.params, batch), rtol=1e-5)
