@@ -15,6 +15,16 @@ _FIRST_CUSTOM = {
     "scst": {"candidates": "sample", "learning_rate": 5e-5, "warmup": 0.0},
     "decode": {"beam_size": 3, "length_penalty": 0.0, "samples": 0},
 }
+_FIRST_FLICKR8K_BEST = {  # It was not built on `custom`, so this undoes that too.
+    "text": {"min_count": 5, "max_words": 20, "concepts": 906, "pmi_min_count": 5},
+    "extractor": {"name": "siglip", "grid": 14},
+    "model": {"name": "transformer", "feed_forward": 1024, "queries": 17, "tied_embeddings": True},
+    "model.dropout": 0.1,
+    "model.region_dropout": 0.75,
+    "xe": {"batch_size": 32, "learning_rate": 2e-3, "buckets": 3, "weight_decay": 1.0},
+    "scst": {"epochs": 1, "candidates": "beam", "learning_rate": 6e-5, "warmup": 0.02},
+    "decode": {"beam_size": 5, "length_penalty": 0.7, "samples": 100},
+}
 _FIRST_COCO_BEST = {
     "extractor": {"name": "clip_resnet101", "image_size": 448, "pooled_vector": False},
     "xe.weight_decay": 0.1,
@@ -23,6 +33,7 @@ _FIRST_COCO_BEST = {
 EARLIER: dict[int, dict[str, dict[str, Any]]] = {
     1: {
         "custom": _FIRST_RECIPE | _FIRST_CUSTOM,
+        "flickr8k_best": _FIRST_RECIPE | _FIRST_FLICKR8K_BEST,
         "coco_best": _FIRST_RECIPE | _FIRST_COCO_BEST,
         "fine_tune": {"decode.samples": 0},
     },

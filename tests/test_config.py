@@ -54,6 +54,11 @@ def test_each_run_of_the_ablations_is_another_experiment():
     assert len(set(configs.values())) == len(configs) == 17
 
 
+def test_the_baseline_differs_from_the_best_only_in_its_concepts():
+    best, baseline = (flatten(load_config(f"flickr8k_best{n}", {})) for n in ("", "_baseline"))
+    assert [key for key in best if best[key] != baseline[key]] == ["model.name", "model.neighbours"]
+
+
 @pytest.mark.parametrize(
     ("settings", "grid"),
     [
