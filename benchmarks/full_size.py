@@ -27,7 +27,7 @@ from scp_jax.config_files import load_config
 from scp_jax.data.store import SHARD_PICTURES, FeatureStore, Record
 from scp_jax.extend import Preprocessing, Tower, register_tower
 from scp_jax.jobs.train import train_run
-from scp_jax.runtime import machine
+from scp_jax.runtime import files, machine
 from scp_jax.runtime.prefetching import chunks
 from scp_jax.vision.extractors import Extractor
 
@@ -59,7 +59,7 @@ def write_data(folder: Path, pictures: int, settings: Mapping[str, Any]) -> dict
     store = FeatureStore.open_or_create(data["data.features"], spec)
     for shard in chunks(range(count), SHARD_PICTURES):
         store.add_shard(
-            [Record(f"{n}.jpg", f"{n:064}", "", features[n % len(features)]) for n in shard]
+            [Record(f"{n}.jpg", files.digest(n), "", features[n % len(features)]) for n in shard]
         )
     return own
 
