@@ -41,13 +41,16 @@ gpu-check:
 	PYTHONPATH=.offline $(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m benchmarks.gpu_check $(CHECK)
 
 # What gpu-check needs beyond JAX, Flax, Optax, Orbax, jaxtyping, h5py, PyTorch, transformers,
-# hypothesis and pytest, to carry to a machine without a network. METEOR's Java is too large.
+# hypothesis and pytest, to carry to a machine without a network. It leaves out METEOR's Java, and
+# all of TensorFlow Datasets but the format of its records.
 .offline:
 	$(PYTHON) -m pip install --quiet --no-deps --no-compile --only-binary :all: --target $@ \
 	  --python-version $(OFFLINE_PYTHON) --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 \
 	  execnet google-crc32c inflection ml-collections pathlib-abc pi-heif platformdirs \
-	  pycocoevalcap pytest-xdist tensorboardX universal-pathlib
+	  pycocoevalcap pytest-xdist tensorboardX tensorflow-datasets universal-pathlib
 	find $@/pycocoevalcap -type f ! -name '*.py' -delete
+	find $@/tensorflow_datasets -mindepth 1 -maxdepth 1 ! -name proto -exec rm -r {} +
+	touch $@/tensorflow_datasets/__init__.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
