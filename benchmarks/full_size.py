@@ -50,7 +50,7 @@ def write_data(folder: Path, pictures: int, settings: Mapping[str, Any]) -> dict
         rows = csv.writer(file)
         rows.writerow(["image", "caption", "split"])
         # So many captions give a vocabulary like COCO's. An epoch takes five for each picture.
-        for n in range(max(count, work.corpus.pictures)):
+        for n in range(max(count, min(work.corpus.pictures, 50 * count))):
             for caption in work.captions(n % work.corpus.pictures):
                 words = " ".join(f"w{word}" for word in caption)
                 rows.writerow([f"{n % count}.jpg", words, splits[n % count]])

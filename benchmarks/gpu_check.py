@@ -92,7 +92,10 @@ def run(part: Part, log: Path, seconds: float) -> dict[str, Any]:
     job.wait()
     lines = log.read_text(errors="replace").splitlines()
     outcome = {"status": status, "seconds": round(time.monotonic() - started)}
-    figures = [line for line in lines if line.startswith('{"') and status == "passed"]
+    # A progress bar may have left the line unfinished.
+    figures = [
+        x[x.index('{"') :] for x in lines if status == "passed" and '{"' in x and x[-1] == "}"
+    ]
     return outcome | ({"figures": json.loads(figures[-1])} if figures else {"output": lines[-40:]})
 
 

@@ -8,7 +8,7 @@ def part(code):
 
 
 def test_it_goes_on_after_a_failure_and_keeps_figures_and_errors(tmp_path):
-    groups = [{"bad": part("1 / 0")}, {"good": part("""print('text\\n{"rate": 3}')""")}]
+    groups = [{"bad": part("1 / 0")}, {"good": part("""print('text\\n50%|{"rate": 3}')""")}]
     found = check(groups, tmp_path, 60)
     assert found == json.loads((tmp_path / REPORT).read_text())
     assert (found["bad"]["status"], found["good"]["status"]) == ("failed", "passed")
