@@ -39,7 +39,8 @@ class Loader:
     ) -> Pictures:
         pictures = self._inputs([self._names[n] for n in numbers], rows, seeds)
         padding = (0, rows - len(numbers)), (0, 0)
-        return pictures._replace(**{k: np.pad(x[numbers], padding) for k, x in self._kept.items()})
+        kept: dict[str, Any] = {name: np.pad(x[numbers], padding) for name, x in self._kept.items()}
+        return pictures._replace(**kept)
 
     def keep(self, fields: Mapping[str, Float[np.ndarray, "pictures concepts"]]) -> None:
         """From now on, these fields of `Pictures` are looked up."""

@@ -94,11 +94,24 @@ def test_two_hosts_stop_together_resume_and_agree_with_one(cli, two_hosts, tmp_p
     assert len(list(two.glob("features/*.tfrecord"))) == 2
 
     cli.ok(*run, "--workdir", one, devices=4)
+    assert_same_log(one, two)
+    for captions in one.glob("captions/*"):
+        assert read_json(two / "captions" / captions.name) == read_json(captions)
+
+
+def assert_same_log(one, two):
     for alone, joined in zip(read_log(one), read_log(two), strict=True):
         aside = {"stage": 0, "pictures_per_second": 0}
         assert joined | aside == pytest.approx(alone | aside, rel=1e-4, abs=1e-5)
-    for captions in one.glob("captions/*"):
-        assert read_json(two / "captions" / captions.name) == read_json(captions)
+
+
+def test_two_hosts_share_what_the_frozen_detector_found(cli, two_hosts, tmp_path):
+    run = (*TINY, "--config.data.scenes=71", "--config.model.name=lstm_a4")
+    run += ("--config.xe.epochs=1", "--config.scst.epochs=0", "--config.xe.learning_rate=1e-3")
+    first, _ = finish(two_hosts(*run, "--workdir", tmp_path / "two"), tmp_path, 0)
+    assert "57 training images" in first  # The hosts' shares differ in size.
+    cli.ok(*run, "--workdir", tmp_path / "one", devices=4)
+    assert_same_log(tmp_path / "one", tmp_path / "two")
 
 
 def test_hosts_with_different_settings_all_say_so(two_hosts, tmp_path):
