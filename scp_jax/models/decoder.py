@@ -134,7 +134,7 @@ class Decoder(nn.Module):
         self, sources: Sequence[Source], captions: Captions, noise: Noise = None
     ) -> tuple[Float[Array, "batch length vocabulary"], Float[Array, "batch length n"]]:
         x, attention = self._read(sources, captions, noise)
-        return self._predict(x, _named(sources)), attention
+        return self._predict(x, sources), attention
 
     def deferred(self, sources: Sequence[Source], captions: Captions, noise: Noise) -> Logits:
         """The logits of `__call__`, for a loss that computes them itself."""
@@ -143,14 +143,14 @@ class Decoder(nn.Module):
             kernel, bias = transposed_copy(own["words"]), own["prior"]
         else:
             kernel, bias = own["logits"]["kernel"], own["logits"]["bias"]
-        return Logits(x, kernel, bias, self._pointers(x, _named(sources)))
+        return Logits(x, kernel, bias, self._pointers(x, sources))
 
     def start(self, sources: Sequence[Source], beams: int) -> DecoderCache:
         batch, slots = len(sources[0].states), self.max_length * beams
         contexts = [layer.contexts(sources) for layer in self.layer]
         return DecoderCache(
             contexts=contexts,
-            named=_named(sources),
+            named=[source for source in sources if source.words is not None],
             past=[contexts[0][0].key_values.blank(slots)] * self.layers,
             ancestry=jnp.zeros((batch, beams, slots), bool),
             position=jnp.zeros((), jnp.int32),
@@ -183,25 +183,23 @@ class Decoder(nn.Module):
         return x, attention
 
     def _predict(
-        self, x: Float[Array, "batch n width"], named: Sequence[Source]
+        self, x: Float[Array, "batch n width"], sources: Sequence[Source]
     ) -> Float[Array, "batch n vocabulary"]:
         x = self.final(x)
         if self.tied:
             logits = tied_product(self, "words", x, self.blocks.dtype) + self.prior
         else:
             logits = self.logits(x)
-        for pointer in self._pointers(x, named):
+        for pointer in self._pointers(x, sources):
             logits = jax.vmap(Pointer.add_to)(pointer, logits)
         return log_softmax(logits, self if self.tied else self.logits)
 
-    def _pointers(self, x: Float[Array, "batch n width"], named: Sequence[Source]) -> list[Pointer]:
+    def _pointers(
+        self, x: Float[Array, "batch n width"], sources: Sequence[Source]
+    ) -> list[Pointer]:
         """All words share the pointer, so it serves a rare one that attention has not learned."""
         return [
             Pointer(self.pointer(x) @ states.mT / self.blocks.width, words)
-            for states, _, words in named
+            for states, _, words in sources
             if words is not None
         ]
-
-
-def _named(sources: Sequence[Source]) -> list[Source]:
-    return [source for source in sources if source.words is not None]

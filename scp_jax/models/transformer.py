@@ -44,10 +44,8 @@ class Transformer(CaptionModel):
         noise: Noise,
         loss: WordLoss,
     ) -> tuple[Float[Array, "batch length"], dict[str, Float[Array, " batch"]]]:
-        logits, dtype = (
-            self.decoder.deferred(self.sources(memory), captions, noise),
-            self.decoder.blocks.dtype,
-        )
+        logits = self.decoder.deferred(self.sources(memory), captions, noise)
+        dtype = self.decoder.blocks.dtype
         losses = loss.chunked(logits, captions.targets, captions.positions, dtype)
         return losses, self.concept_losses(memory, concepts)
 

@@ -4,10 +4,10 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from scp_jax.ops.dense import Dense
-from scp_jax.ops.fused_attention import fused_attention
+from scp_jax.ops.fused_attention import Mask, fused_attention
 from scp_jax.ops.kernels import calls
 from scp_jax.ops.prepared import is_packed
 from scp_jax.ops.softmax import masked_softmax
@@ -17,7 +17,6 @@ from scp_jax.ops.target import on_cpu
 _FEW_QUERIES = 64
 
 Queries = Float[Array, "batch queries width"]
-Mask = Bool[Array, "batch #queries n"] | None
 # The mixed values, and their weights.
 Read = tuple[Float[Array, "batch queries width"], Float[Array, "batch heads queries n"]]
 

@@ -10,7 +10,7 @@ from scp_jax.data.batch import Captions
 from scp_jax.models.interface import Memory, Noise
 from scp_jax.models.recurrent.model import Core
 from scp_jax.models.recurrent.parts import Lstm, LstmState, mean_region, opening, remembering_bias
-from scp_jax.ops import Dense, product
+from scp_jax.ops import Dense, lookup, product
 from scp_jax.text.vocabulary import PAD
 
 ATTRIBUTES = 10
@@ -57,7 +57,7 @@ class AttFcn(Core):
 
     def begin(self, memory: Memory, embeddings: Array) -> tuple[Context, LstmState]:
         assert memory.detected is not None
-        attributes = embeddings[memory.detected.words[:, :ATTRIBUTES]]
+        attributes = lookup(embeddings, memory.detected.words[:, :ATTRIBUTES], self.sizes.dtype)
         keys = self.input_key(attributes), self.output_key(jnp.tanh(attributes))
         zeros = LstmState.zeros(len(attributes), self.sizes.width)
         state = self.lstm(zeros, gates=self.input_gates(opening(self.picture(mean_region(memory)))))
