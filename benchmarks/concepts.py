@@ -74,6 +74,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--every", type=int, default=3, help="train on one picture in so many")
+    parser.add_argument("--extractor", choices=["siglip", "siglip2"], default="siglip")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     options = parser.parse_args()
     keep_freed_memory()
@@ -93,7 +94,8 @@ def main() -> None:
         base, settings = ROWS[name]
         for seed in options.seeds:
             folders.append(folder := options.out / name / f"seed-{seed}")
-            config = load_config(base, {**COMMON, **settings, "data": data, "seed": seed})
+            chosen = {"data": data, "extractor.name": options.extractor, "seed": seed}
+            config = load_config(base, COMMON | settings | chosen)
             with oracle(config, folder) if name.startswith("true") else contextlib.nullcontext():
                 train_run(config, folder)
             jax.clear_caches()

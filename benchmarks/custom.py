@@ -61,6 +61,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--pictures", type=int, nargs="+", default=[300, 1500, 6000])
     parser.add_argument("--captions", type=int, nargs="+", default=[1, 5])
+    parser.add_argument("--extractor", choices=["siglip", "siglip2"], default="siglip")
     options = parser.parse_args()
     keep_freed_memory()
     keep_compiled_programs()
@@ -68,9 +69,10 @@ def main() -> None:
     logging.getLogger("scp_jax").setLevel(logging.INFO)
 
     whole, out = read_annotations([options.flickr8k]), options.out
+    shared = {"extractor.name": options.extractor}
     recipes = {
-        "first": settings_of("custom", 1) | {"data.features": out / "coarse-features"},
-        "custom": {"data.features": out / "features"},
+        "first": settings_of("custom", 1) | shared | {"data.features": out / "coarse-features"},
+        "custom": shared | {"data.features": out / "features"},
     }
     fine, _ = prepare_features(whole, load_config("custom", recipes["custom"]), out)
     pool_store(fine, load_config("custom", recipes["first"]))

@@ -68,7 +68,7 @@ class VisualEncoder(nn.Module):
         detected = source.detect(pictures, edits) if source else None
         if self.plug_in:
             concepts = lookup(embeddings, detected.words, self.blocks.dtype) if detected else None
-            x = self.plug_in(x, concepts)
+            x = self.plug_in(x, concepts, detected.confidence if detected else None)
         for layer in range(self.layers):
             x = AttentionSublayer(self.blocks, name=f"self_{layer}")(x, None, mask, noise)
             x = FeedForward(self.blocks, name=f"feed_forward_{layer}")(x, noise)

@@ -1,5 +1,7 @@
 """The TDM/TAM plug-in (Liu et al., 2020). Equation numbers in this file are that paper's."""
 
+import functools
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -7,6 +9,8 @@ from jaxtyping import Array, Bool, Float
 
 from scp_jax.models.layers import layer_norm
 from scp_jax.ops import Dense, masked_softmax
+
+_TEXT_SCALE = 0.25  # Sets how fast the added term grows from zero.
 
 
 def highest(scores: Float[Array, "*batch m"], count: int) -> Bool[Array, "*batch m"]:
@@ -24,13 +28,18 @@ class Distilling(nn.Module):
 
     @nn.compact
     def __call__(
-        self, regions: Float[Array, "batch regions d"], concepts: Float[Array, "batch m e"]
+        self,
+        regions: Float[Array, "batch regions d"],
+        concepts: Float[Array, "batch m e"],
+        confidence: Float[Array, "batch m"] | None = None,
     ) -> tuple[Float[Array, "batch regions m"], Bool[Array, "batch regions m"]]:
         m = concepts.shape[1]
         of_region = Dense(m, self.dtype, name="region")(regions)
         of_concept = Dense(m, self.dtype, name="concept")(concepts)
         vector = self.param("vector", nn.initializers.normal(m**-0.5), (m,))
         scores = jnp.tanh(of_region[:, :, None] + of_concept[:, None]) @ vector
+        if confidence is not None:
+            scores += jnp.log(confidence + 1e-3)[:, None]
         kept = highest(scores, self.keep)
         return masked_softmax(scores, kept), kept
 
@@ -65,22 +74,28 @@ class PlugIn(nn.Module):
     distilling: Distilling | None
     association: Association | None
     dtype: DTypeLike = jnp.float32
-    adds: bool = False  # In place of eq. 7: the region itself, plus a text term that starts at 0.
+    # Our form: concepts count by their confidence, and a text term that starts at 0 replaces eq. 7.
+    adds: bool = False
 
     @nn.compact
     def __call__(
-        self, regions: Float[Array, "batch regions d"], concepts: Float[Array, "batch m e"] | None
+        self,
+        regions: Float[Array, "batch regions d"],
+        concepts: Float[Array, "batch m e"] | None,
+        confidence: Float[Array, "batch m"] | None,
     ) -> Float[Array, "batch regions d"]:
-        width = regions.shape[-1]
-        x = regions if self.adds else Dense(width, self.dtype, name="visual")(regions)
+        dense = functools.partial(Dense, regions.shape[-1], self.dtype)
+        x = regions if self.adds else dense(name="visual")(regions)
         if self.distilling is not None:
             assert concepts is not None
-            weights, kept = self.distilling(regions, concepts)
+            weights, kept = self.distilling(regions, concepts, confidence if self.adds else None)
             if self.association is not None:
                 # The mean of eq. 6's rows is one weighted sum of the concepts.
                 weights *= self.association(concepts, weights, kept).mean(axis=2)
-            text = weights @ Dense(width, self.dtype, biased=False, name="textual")(concepts)
-            # Eq. 4 and 6 leave the term at a tenth of the region's size. The norm undoes that.
-            gate = nn.LayerNorm(1e-5, scale_init=nn.initializers.zeros, name="gate")
-            x += gate(text) if self.adds else text
+            if self.adds:
+                # Eq. 4 and 6 leave the term at a tenth of the region's size, so it is rescaled.
+                textual = dense(biased=False, initial_kernel=nn.initializers.zeros, name="textual")
+                x += textual(_TEXT_SCALE * nn.standardize(weights @ concepts))
+            else:
+                x += weights @ dense(biased=False, name="textual")(concepts)
         return x if self.adds else layer_norm("norm")(x)

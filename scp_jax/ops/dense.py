@@ -82,6 +82,7 @@ class Dense(nn.Module):
     dtype: DTypeLike | None = None  # By default the kernel's.
     initial_bias: ArrayLike = 0.0
     biased: bool = True
+    initial_kernel: Initializer = nn.initializers.xavier_uniform()
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch features"]:
@@ -89,7 +90,7 @@ class Dense(nn.Module):
         if self.has_variable("params", PREPARED):
             rows = transposed_product(rows, self.get_variable("params", PREPARED))
         else:
-            kernel = self._weights("kernel", nn.initializers.xavier_uniform(), shape)
+            kernel = self._weights("kernel", self.initial_kernel, shape)
             dtype = kernel.dtype if self.dtype is None else self.dtype
             declare(self, "kernel", Matrix(dtype))
             rows = product(rows, kernel, dtype)

@@ -16,36 +16,36 @@ from tests.support.tiny import tiny
         ("control", "projection", {"visual", "norm"}),
         ("tdm", "projection", {"visual", "norm"}),
         ("tdm_tam", "projection", {"visual", "norm"}),
-        ("tdm_tam", "addition", {"gate"}),
+        ("tdm_tam", "addition", set()),
     ],
 )
 def test_the_plug_in_is_equations_1_to_7_whatever_the_padding(enrich, by, layers):
     t = tiny({"model.name": "up_down", "model.enrich": enrich, "model.enrich_by": by})
     pictures, p = t.pictures(3), t.params["encoder"]
-    assert p["plug_in"].keys() & {"visual", "norm", "gate"} == layers
+    assert p["plug_in"].keys() & {"visual", "norm"} == layers
     pictures.mask[1, 2:] = False
     memory = jax.jit(t.policy.encode)(pictures)
     assert ("detector" in p) == (enrich != "control")
     for row, mask in enumerate(pictures.mask):
-        features, concepts = pictures.features[row, mask], None
+        features, concepts, confidence = pictures.features[row, mask], None, None
         if enrich != "control":
             chances = decoders.detector(p["detector"], features)
             assert_allclose(memory.detected.probabilities[row], chances, rtol=1e-4)
             top = " ".join(t.language.concepts[c] for c in np.argsort(-chances)[:12])
-            concepts = t.params["words"][t.ids(top)]
+            concepts, confidence = t.params["words"][t.ids(top)], -np.sort(-chances)[:12]
         regions = layer_norm(p["regions"]["norm"], dense(p["regions"]["dense"], features))
-        expected = [decoders.enrich(p["plug_in"], v, concepts, k=5, r=2) for v in regions]
+        expected = [decoders.enrich(p["plug_in"], v, concepts, 5, 2, confidence) for v in regions]
         assert_allclose(memory.states[row, mask], expected, atol=1e-5)
 
 
 def test_a_plug_in_that_adds_starts_as_the_identity_and_can_learn():
     rng = np.random.default_rng(0)
-    regions, concepts = rng.normal(size=(2, 4, 8)), rng.normal(size=(2, 6, 8))
+    inputs = rng.normal(size=(2, 4, 8)), rng.normal(size=(2, 6, 8)), rng.random((2, 6))
     plug_in = PlugIn(Distilling(4), Association(3, 2), adds=True)
-    enriched, variables = plug_in.init_with_output(jax.random.key(0), regions, concepts)
-    assert_array_equal(enriched, regions.astype(np.float32))
-    gradient = jax.grad(lambda v: (plug_in.apply(v, regions, concepts) ** 2).sum())(variables)
-    assert np.all(gradient["params"]["gate"]["scale"] != 0)
+    enriched, variables = plug_in.init_with_output(jax.random.key(0), *inputs)
+    assert_array_equal(enriched, inputs[0].astype(np.float32))
+    gradient = jax.grad(lambda v: (plug_in.apply(v, *inputs) ** 2).sum())(variables)
+    assert np.all(gradient["params"]["textual"]["kernel"] != 0)
 
 
 def test_exactly_as_many_as_asked_are_kept_among_equals():

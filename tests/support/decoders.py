@@ -22,21 +22,23 @@ def top_softmax(scores, count):
     return softmax(kept)
 
 
-def enrich(p, v, concepts, k, r):
-    """Eq. 1-7 for one region, with the matrices that the paper writes."""
+def enrich(p, v, concepts, k, r, confidence=None):
+    """Eq. 1-7 for one region, with the matrices that the paper writes. `confidence` is for ours."""
     x = dense(p["visual"], v) if "visual" in p else v
     if "distilling" in p:
         d = p["distilling"]
         hidden = np.tanh(dense(d["region"], v)[:, None] + dense(d["concept"], concepts).T)
-        alpha = top_softmax(d["vector"] @ hidden, k)
+        prior = 0 if "visual" in p else np.log(confidence + 1e-3)
+        alpha = top_softmax(d["vector"] @ hidden + prior, k)
         distilled = alpha[:, None] * concepts
         text = distilled.sum(axis=0)
         if a := p.get("association"):
             scores = a["aspects"] @ np.tanh(distilled @ a["concept"]["kernel"] + a["bias"]).T
             scores[:, alpha == 0] = -np.inf
             text = (np.array([top_softmax(row, r) for row in scores]) @ distilled).mean(axis=0)
-        text = text @ p["textual"]["kernel"]
-        x = x + (layer_norm(p["gate"], text) if "gate" in p else text)
+        if "visual" not in p:
+            text = (text - text.mean()) / np.sqrt(text.var() + 1e-5) / 4
+        x = x + text @ p["textual"]["kernel"]
     return layer_norm(p["norm"], x) if "norm" in p else x
 
 
