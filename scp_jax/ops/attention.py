@@ -1,12 +1,13 @@
 """Multi-head attention, over keys and values that can be cached."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from scp_jax.ops.dense import Dense
+from scp_jax.ops.dense import Dense, transposed_copy
 from scp_jax.ops.fused_attention import Mask, fused_attention
 from scp_jax.ops.kernels import calls
 from scp_jax.ops.prepared import is_packed
@@ -19,6 +20,18 @@ _FEW_QUERIES = 64
 Queries = Float[Array, "batch queries width"]
 # The mixed values, and their weights.
 Read = tuple[Float[Array, "batch queries width"], Float[Array, "batch heads queries n"]]
+
+
+def _product_with(backward: Callable[..., tuple[Array, Array]]) -> Callable[[Array, Array], Array]:
+    product = jax.custom_vjp(lambda a, b: a @ b)
+    product.defvjp(lambda a, b: (a @ b, (a, b)), lambda kept, slope: backward(*kept, slope))
+    return product
+
+
+# Autodiff would transpose a left side, which a CPU's fast product does not take. Both of these
+# copy the queries-by-keys matrix instead, which is the smaller.
+_scores = _product_with(lambda q, k, slope: (slope @ k.mT, (transposed_copy(slope) @ q).mT))
+_mix = _product_with(lambda w, v, slope: (slope @ v.mT, transposed_copy(w) @ slope))
 
 
 class KeyValuesByHead(NamedTuple):
@@ -43,9 +56,11 @@ class KeyValuesByHead(NamedTuple):
         )
 
     def read(self, queries: Queries, mask: Mask, heads: int) -> Read:
-        scores = _by_head(queries, heads) * self.values.shape[-1] ** -0.5 @ self.keys
-        weights = masked_softmax(scores, None if mask is None else mask[:, None])
-        return (weights @ self.values).swapaxes(1, 2).reshape(queries.shape), weights
+        scaled = _by_head(queries, heads) * self.values.shape[-1] ** -0.5
+        weights = masked_softmax(
+            _scores(scaled, self.keys), None if mask is None else mask[:, None]
+        )
+        return _mix(weights, self.values).swapaxes(1, 2).reshape(queries.shape), weights
 
 
 class PlainKeyValues(NamedTuple):

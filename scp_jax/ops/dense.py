@@ -67,11 +67,11 @@ def kernel_gradient(
     return _dot(transposed_copy(x) if copy else x.T, cotangent)
 
 
-def transposed_copy(x: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
+def transposed_copy(x: Float[Array, "*batch rows columns"]) -> Float[Array, "*batch columns rows"]:
     """Keeps a CPU's compiler from folding the transposition into a product."""
     if not on_cpu():
-        return x.T
-    return jax.lax.optimization_barrier(x.T.reshape(-1)).reshape(x.shape[::-1])
+        return x.mT
+    return jax.lax.optimization_barrier(x.mT.reshape(-1)).reshape(x.mT.shape)
 
 
 _product.defvjp(_forward, _backward)

@@ -24,3 +24,21 @@ def test_both_layouts_read_what_was_written_alike(queries, masks):
     plain, by_head = PlainKeyValues(keys, values), KeyValuesByHead.split(keys, values, HEADS)
     for found, expected in zip(read(plain), read(by_head), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_the_gradient_is_that_of_jaxs_own_attention():
+    rng = np.random.default_rng(0)
+    x, keys, values, slope = (rng.normal(size=(2, n, 8)).astype("f4") for n in (3, 5, 5, 3))
+    mask = (rng.random((2, 3, 5)) < 0.5) | (np.arange(5) == 3)
+
+    def ours(x, keys, values):
+        return KeyValuesByHead.split(keys, values, HEADS).read(x, mask, HEADS)[0]
+
+    def theirs(*inputs):
+        by_head = (x.reshape(2, -1, HEADS, 4) for x in inputs)
+        return jax.nn.dot_product_attention(*by_head, mask=mask[:, None]).reshape(x.shape)
+
+    with jax.default_matmul_precision("highest"):
+        found, expected = (jax.vjp(f, x, keys, values)[1](slope) for f in (ours, theirs))
+    for own, other in zip(found, expected, strict=True):
+        np.testing.assert_allclose(own, other, atol=1e-5)
