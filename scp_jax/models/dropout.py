@@ -8,6 +8,7 @@ import math
 import zlib
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
@@ -25,7 +26,9 @@ def _mix(x: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
 def _draw(
     module: nn.Module, noise: UInt32[Array, " batch"], shape: tuple[int, ...]
 ) -> UInt32[Array, "batch *shape"]:
-    layer = np.uint32(zlib.crc32("/".join(module.path).encode()))
+    number = zlib.crc32("/".join(module.path).encode())
+    # A plain constant would be built into the kernels, which each layer then compiles for itself.
+    layer = jax.lax.optimization_barrier(np.array([number, 0], np.uint32))[0]
     seeds = _mix(noise ^ layer).reshape(-1, *[1] * len(shape))
     return _mix(seeds + jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape))
 
