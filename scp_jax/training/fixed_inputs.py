@@ -21,13 +21,16 @@ _BATCH_SIZE = 64
 
 
 def fixed_inputs(
-    stage: Stage, params: Params, loader: Loader, devices: Devices
+    stage: Stage, params: Callable[[], Params], loader: Loader, devices: Devices
 ) -> dict[str, Float[np.ndarray, "pictures concepts"]]:
-    """For every training picture, by the name of the field of `Pictures`."""
+    """For every training picture, by the name of the field of `Pictures`.
+
+    Only a detector needs the weights, so `params` is called only then.
+    """
     rows, run = devices.local_rows(min(_BATCH_SIZE, len(loader))), stage.run
     if stage.frozen:
         detect = devices.compile_map(functools.partial(call_detector, run, "__call__"))
-        weights = devices.replicate(jax.device_get(DetectorStage.part(params)))
+        weights = devices.replicate(jax.device_get(DetectorStage.part(params())))
         return {"log_absent": _of_all(functools.partial(detect, weights), loader, rows)}
     if run.config.model.neighbours:
         return {"retrieved": _of_all(lambda own: np.asarray(own.retrieved), loader, rows)}

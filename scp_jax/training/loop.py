@@ -1,16 +1,19 @@
 """The loop that trains a stage: epochs of steps, each followed by validation and a checkpoint."""
 
 import functools
+import itertools
 import logging
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
+from scp_jax.data.batch import Batch
 from scp_jax.data.loader import Loader
 from scp_jax.models.build import Params
 from scp_jax.runtime import hosts, stopping
@@ -51,8 +54,21 @@ class Trainer:
 
     def train(self, shapes: Params, first_params: Callable[[], Params]) -> None:
         """Trains to the last epoch, from the latest checkpoint or else from `first_params()`."""
-        start = hosts.together(lambda: self._resume(shapes, first_params))
-        self._prepare_inputs()
+        start = hosts.together(self._resume)
+        begin = functools.partial(initial_state, config=self.stage.config)
+        like = jax.eval_shape(begin, shapes)
+
+        def load() -> TrainState:
+            if start.step:
+                return TrainState(*self.recorder.checkpoints.restore(start, *like))
+            return begin(first_params())
+
+        state = functools.cache(lambda: hosts.together(lambda: self.devices.replicate(load())))
+        self._prepare_inputs(lambda: state().params)
+        with ThreadPoolExecutor(1) as pool:
+            # If this fails, so does the first step, which reports it.
+            pool.submit(self._compile, like)
+            self._state = state()
         with self.recorder.continued_from(start):
             try:
                 while self._epoch <= self.stage.config.epochs:
@@ -62,47 +78,51 @@ class Trainer:
                 self._save_midway()
                 raise
 
-    def _resume(self, shapes: Params, first_params: Callable[[], Params]) -> Progress:
-        checkpoints = self.recorder.checkpoints
-        at = checkpoints.latest() or Progress()
+    def _resume(self) -> Progress:
+        at = self.recorder.checkpoints.latest() or Progress()
         self._epoch, self._step = at.epoch + 1, at.step
         self._done = round(at.share * self._steps)  # Steps of this epoch.
         self._unlogged: list[Any] = list(at.unlogged)
-        begin = functools.partial(initial_state, config=self.stage.config)
         if at.step:
             more = f" and {self._done} of {self._steps} steps" if self._done else ""
             log.info("Resuming %s after epoch %d%s.", self.stage.name, at.epoch, more)
-            state = TrainState(*checkpoints.restore(at, *jax.eval_shape(begin, shapes)))
-        else:
-            state = begin(first_params())
-        self._state = self.devices.replicate(state)
         return at
 
-    def _prepare_inputs(self) -> None:
+    def _prepare_inputs(self, params: Callable[[], Params]) -> None:
         # A text gets new noise in every epoch, so nothing that follows from it can be kept.
         if (data := self._config.data).text_only:
             return
-        self.loader.keep(fixed_inputs(self.stage, self._state.params, self.loader, self.devices))
+        self.loader.keep(fixed_inputs(self.stage, params, self.loader, self.devices))
         copy = functools.partial(copy_to_devices, self.loader, self.devices, data.on_device)
         self._features = hosts.together(copy)
 
-    def _train_epoch(self) -> None:
-        name, config, host = self.stage.name, self.stage.config, hosts.shard()
+    def _compile(self, like: TrainState) -> None:
+        """Compiles the first step, for which the weights need not exist yet."""
+        shared = Shared(0.0, self._constants, self._features)
+        for batch, _ in itertools.islice(self._batches(), 1):
+            self._update.lower(self.devices.as_if_replicated(like), shared, batch).compile()
+
+    def _batches(self) -> Iterator[tuple[Batch, int]]:
+        """What is left of this epoch."""
+        name, config = self.stage.name, self.stage.config
         rows = self.devices.rows(config.batch_size, config.accumulate)
         seed = (self._config.seed, zlib.crc32(name.encode()), self._epoch)
-        batches = self.loader.epoch(
+        return self.loader.epoch(
             self.stage.text,
             config.batch_size,
             rows,
             seed,
             start=self._done,
-            own=host.of(rows),
+            own=hosts.shard().of(rows),
             by_number=self._features is not None,
         )
+
+    def _train_epoch(self) -> None:
+        host = hosts.shard()
         self._pictures, self._timed_from = 0, time.perf_counter()
-        title = f"{name} {self._epoch}/{config.epochs}"
+        title = f"{self.stage.name} {self._epoch}/{self.stage.config.epochs}"
         with progress_bar(title, self._steps, "step", self._done) as bar:
-            for batch, pictures in batches:
+            for batch, pictures in self._batches():
                 self._step, self._done = self._step + 1, self._done + 1
                 shared = Shared(self._rate(), self._constants, self._features)
                 self._state, metrics = self._update(self._state, shared, batch)

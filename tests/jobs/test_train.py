@@ -1,6 +1,8 @@
 import shutil
+import threading
 from unittest import mock
 
+import jax
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
@@ -67,6 +69,24 @@ def test_four_devices_train_as_one_does(cli, finished_run, tmp_path):
     one, four = ([line["loss"] for line in read_log(run)] for run in (finished_run, tmp_path))
     assert len(four) == len(one)
     assert four[:4] == pytest.approx(one[:4], rel=1e-3)
+
+
+@pytest.mark.parametrize("on_device", ["never", "always"])
+def test_the_step_is_compiled_once_and_beside_the_weights(cli, tmp_path, on_device):
+    settings = "xe.buckets=1", "xe.epochs=1", "scst.epochs=0", f"data.on_device={on_device}"
+    threads = []
+
+    def note(event, seconds, fun_name="", **_):
+        if event.endswith("backend_compile_duration") and "step" in fun_name:
+            threads.append(threading.current_thread())
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        cli.ok(*TINY, *(f"--config.{s}" for s in settings), "--workdir", tmp_path)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert len(threads) == 1
+    assert threads[0] is not threading.current_thread()
 
 
 def test_pictures_with_one_forty_or_very_long_captions_train(cli, tmp_path):

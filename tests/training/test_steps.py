@@ -183,7 +183,7 @@ def test_a_step_reads_what_the_frozen_detector_found_once():
         lambda x: x[np.resize(numbers, rows)], batch.pictures
     )
     with mock.patch("scp_jax.training.fixed_inputs._BATCH_SIZE", 3):
-        fixed = fixed_inputs(stage, t.params, loader, Devices(jax.devices()[:1]))
+        fixed = fixed_inputs(stage, lambda: t.params, loader, Devices(jax.devices()[:1]))
     known = batch._replace(pictures=batch.pictures._replace(**fixed))
     blind = jax.tree.map_with_path(lambda path, x: x * ("detector" not in str(path)), t.params)
     loss = jax.jit(lambda params, batch: stage.objective(params, None, batch).caption_loss)
