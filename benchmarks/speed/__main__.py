@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import os
 import statistics
 import tempfile
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from benchmarks.speed import flops, worker
-from benchmarks.speed.workload import CONFIG, SMALL, Workload, matrix_side
+from benchmarks.speed.workload import CONFIG, FLOAT32, SMALL, Workload, matrix_side
 from scp_jax.config import changed
 from scp_jax.runtime.prefetching import THREADS
 
@@ -83,8 +84,11 @@ def sees_gpu() -> bool:
 def main(options: argparse.Namespace, scratch: Path) -> None:
     def workload(batch: int) -> Workload:
         config = changed(CONFIG, SMALL if options.small else {})
+        config = changed(config, {"precision": "float32"} if options.float32 else {})
         return Workload(batch, scratch, options.annotations, config)
 
+    if options.float32:
+        os.environ[FLOAT32] = "1"
     on_gpu = sees_gpu()
     products = compare({side: (side, "matmul", workload(1)) for side in options.sides}, 10)
     best = (
@@ -137,6 +141,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--annotations", type=Path, help="real captions in place of random ones")
     parser.add_argument("--profiles", type=Path, help="a folder for a profile of each step")
+    parser.add_argument("--float32", action="store_true", help="as on a CPU without bfloat16")
     parser.add_argument("--small", action="store_true", help="a tiny model, to rehearse with")
     with tempfile.TemporaryDirectory() as folder:
         main(parser.parse_args(), Path(folder))

@@ -1,6 +1,7 @@
 """SCP in PyTorch: transformers' BART, with a concept branch that its decoder also attends to."""
 
 import copy
+import os
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from transformers import BartConfig, BartForConditionalGeneration, GenerationConfig
 from transformers.modeling_outputs import BaseModelOutput
 
+from benchmarks.speed.workload import FLOAT32
 from scp_jax.config import ModelConfig
 from scp_jax.data.store import FeatureSpec
 from scp_jax.runtime.machine import cpu_has_bfloat16
@@ -19,7 +21,8 @@ from scp_jax.text.vocabulary import END, PAD, START
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
 # A CPU without bfloat16 instructions emulates them, many times slower than float32.
-DTYPE = torch.bfloat16 if ON_GPU or cpu_has_bfloat16() else torch.float32
+_HALF = (ON_GPU or cpu_has_bfloat16()) and FLOAT32 not in os.environ
+DTYPE = torch.bfloat16 if _HALF else torch.float32
 
 
 class GraphLayer(nn.Module):

@@ -21,6 +21,7 @@ from scp_jax.text.language import Language, build_language
 from scp_jax.text.vocabulary import SPECIAL_TOKENS, UNKNOWN
 
 REGIONS, CHANNELS, WORDS, STEPS, PICTURE_SIZE = 49, 2048, 10_200, 20, 224
+FLOAT32 = "SCP_JAX_BENCH_FLOAT32"  # Set in the environment, it keeps the peer from bfloat16.
 SPEC = FeatureSpec("random", "", "", "", 7, False, REGIONS, CHANNELS)
 # The default model is the paper's: SCP with 3 encoder, 6 concept and 6 decoder layers.
 CONFIG = Config(text=TextConfig(max_words=20))
