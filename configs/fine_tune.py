@@ -11,6 +11,7 @@ def get_config() -> ConfigDict:
     config.model.update(start_from="bundled", feature_dropout=0.3)
     # With less, the old words are kept where the new captions have others.
     config.xe.update(epochs=10, batch_size=16, learning_rate=1e-3, buckets=1)
+    config.xe.optimizer = "damped_adam"
     config.scst.update(epochs=0, candidates="beam", decay="cosine")
     config.decode.update(beam_size=5, length_penalty=0.7, samples=100)
     return config

@@ -35,7 +35,7 @@ EARLIER: dict[int, dict[str, dict[str, Any]]] = {
         "custom": _FIRST_RECIPE | _FIRST_CUSTOM,
         "flickr8k_best": _FIRST_RECIPE | _FIRST_FLICKR8K_BEST,
         "coco_best": _FIRST_RECIPE | _FIRST_COCO_BEST,
-        "fine_tune": {"decode.samples": 0},
+        "fine_tune": {"xe.optimizer": "adam", "decode.samples": 0},
     },
 }
 CURRENT = max(EARLIER) + 1

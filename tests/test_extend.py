@@ -131,11 +131,18 @@ def test_the_manuals_other_parts_train_together_and_resume(cli, tmp_path):
     assert "scst.optimizer was 'sgd'" in cli.error(*command, "--config.scst.optimizer=adam")
 
 
-@pytest.mark.parametrize("make", [optax.adam, optax.lion, optax.adafactor])
-def test_an_optimizer_steps_as_it_does_in_optax_and_spares_what_is_frozen(make):
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("adam", optax.adam),
+        ("damped_adam", lambda rate: optax.adam(rate, eps=0.003)),
+        ("theirs", optax.lion),
+        ("theirs", optax.adafactor),
+    ],
+)
+def test_an_optimizer_steps_as_it_does_in_optax_and_spares_what_is_frozen(name, make):
     extend.register_optimizer("theirs")(make)
     rng = np.random.default_rng(0)
-    name = "adam" if make is optax.adam else "theirs"
     config = resolve({"xe.optimizer": name, "xe.gradient_clip": 100}).xe
     expected = params = {key: rng.normal(size=(3, 4)).astype("f4") for key in ("a", "b")}
     state, theirs = initial_state(params, config), make(0.1).init(params)

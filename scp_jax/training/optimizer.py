@@ -1,6 +1,7 @@
 """Turns gradients into new weights: the schedule, clipping, the optimizer and weight decay."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -25,9 +26,9 @@ class TrainState(NamedTuple):
     moments: optax.OptState
 
 
-def _adam(rate: Any) -> optax.GradientTransformation:
+def _adam(rate: Any, epsilon: float = 1e-8) -> optax.GradientTransformation:
     """`optax.adam`, whose state is the moments alone, as checkpoints hold them."""
-    adam = optax.scale_by_adam()
+    adam = optax.scale_by_adam(eps=epsilon)
 
     def update(gradients: Any, moments: Any, params: Any = None) -> tuple[Any, Any]:
         direction, moments = adam.update(gradients, moments)
@@ -36,7 +37,13 @@ def _adam(rate: Any) -> optax.GradientTransformation:
     return optax.GradientTransformation(adam.init, update)
 
 
-OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", {"adam": _adam})
+# Adam moves every weight at about one pace, however slight its gradient, so a few captions soon
+# overwrite what a trained model knows. A large epsilon keeps slight gradients' steps slight.
+_damped_adam = functools.partial(_adam, epsilon=3e-3)
+
+OPTIMIZERS: Registry[Optimizer] = Registry(
+    "optimizer", {"adam": _adam, "damped_adam": _damped_adam}
+)
 
 
 def initial_state(params: Params, config: StageConfig) -> TrainState:
