@@ -9,6 +9,7 @@ def get_config() -> ConfigDict:
     config = shipped_config("text_only")
     config.text.update(min_count=5, concepts=1000, pmi_min_count=5, max_words=20, stops="drop")
     config.model.indexed_captions = 58_000  # About two for each image, which keeps it under 30 MB.
+    config.model.hub_penalty = 0.25  # For photos that are unlike COCO's.
     config.xe.update(epochs=6, batch_size=32)
     config.scst.epochs = 1
     config.decode.update(beam_size=3, samples=0)  # Samples would make each photo slower.

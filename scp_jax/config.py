@@ -89,6 +89,7 @@ class ModelConfig:
     nodes: Literal["states", "words"] = "states"
     neighbours: int = _number(0, least=0, below=1025)
     indexed_captions: int = _number(100_000, least=1, below=1_000_001)
+    hub_penalty: float = _number(0.0, least=0, below=1)
     detected_concepts: int = _number(20, least=1, below=129)
     distilled_concepts: int = _number(10, least=1, below=129)
     aspects: int = _number(10, least=1, below=129)

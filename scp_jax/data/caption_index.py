@@ -35,11 +35,20 @@ class CaptionIndex:
     neighbours: int
     # If the index is compressed, its vectors are coordinates in this, and faster to search.
     basis: Float[np.ndarray, "components width"] | None = None
+    hub_penalty: float = 0.0
 
     def expanded(self) -> Indexed:
         """The captions, with vectors as wide as the text tower's."""
         own = self.captions
         return own if self.basis is None else own._replace(vectors=own.vectors @ self.basis)
+
+    def query(self, pooled: Float[np.ndarray, "batch width"]) -> Float[np.ndarray, "batch width"]:
+        """What to retrieve with for real pictures, as against texts that stand in for them.
+
+        A caption that is like many others is near to any picture, and crowds out those that fit.
+        This takes `hub_penalty` times its mean cosine with all captions off its score.
+        """
+        return unit(pooled) - self.hub_penalty * self.centre if self.hub_penalty else pooled
 
     def retrieve(
         self,
@@ -50,7 +59,7 @@ class CaptionIndex:
 
         A picture never gets its own captions, under any name. In training they would give the
         answer away, and the model would learn to trust what it retrieves far too much. If
-        `pooled` has been blurred, the `stored` vectors say which pictures these are.
+        `pooled` is a query or a stand-in, the `stored` vectors say which pictures these are.
         """
         vectors, sketches = self._exact
         own = unit((pooled if stored is None else stored)[:, :SKETCH]) @ sketches.T > _SAME_PICTURE

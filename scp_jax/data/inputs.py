@@ -40,7 +40,10 @@ def stack_pictures(
         if objects and batch.objects:
             for stacked, own in zip(batch.objects, objects.find(name, regions), strict=True):
                 stacked[row, *map(slice, own.shape)] = own
-    return batch._replace(retrieved=index.retrieve(batch.features[:, -1])) if index else batch
+    if not index:
+        return batch
+    pooled = batch.features[:, -1]
+    return batch._replace(retrieved=index.retrieve(index.query(pooled), pooled))
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,10 @@ class Inputs:
         if not self.index:
             return batch
         pooled, stored = batch.features[:, -1], batch.features[:, -1].copy()
+        queries = self.index.query(stored).astype(np.float32)
         for row, name in enumerate(names):
             if self.store.entries[name].stamp == TEXT_STAMP:
                 seed = zlib.crc32(name.encode()) if seeds is None else seeds[row]
                 pooled[row] = stand_in(stored[row], self.index.centre, self.text_noise, seed)
-        return batch._replace(retrieved=self.index.retrieve(pooled, stored))
+                queries[row] = pooled[row]
+        return batch._replace(retrieved=self.index.retrieve(queries, stored))

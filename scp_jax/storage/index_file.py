@@ -23,7 +23,8 @@ def write_index(folder: Path, captions: Indexed, compressed: bool = False) -> No
 
 
 def as_index(captions: Indexed, run: Run, basis: np.ndarray | None = None) -> CaptionIndex:
-    return CaptionIndex(captions, len(run.language.concepts), run.config.model.neighbours, basis)
+    model, concepts = run.config.model, len(run.language.concepts)
+    return CaptionIndex(captions, concepts, model.neighbours, basis, model.hub_penalty)
 
 
 def read_index(folder: Path, run: Run) -> CaptionIndex | None:

@@ -1,6 +1,7 @@
 import json
 
 from benchmarks.bundled import HELD_OUT, training_captions
+from scp_jax.config_files import load_config
 from scp_jax.storage.saved_model import open_model
 from tests.support.cli import read_json
 
@@ -23,3 +24,9 @@ def test_the_bundled_model_learned_from_text_alone_and_is_under_30_mb():
     model = open_model("bundled")
     assert (model.run.features.grid, model.run.config.model.name) == (0, "scp")
     assert sum(file.stat().st_size for file in model.folder.iterdir()) < 30e6
+
+
+def test_the_bundled_model_has_the_settings_that_rebuild_it():
+    shipped, rebuilt = open_model("bundled").run.config, load_config("bundled", {})
+    for section in ("model", "xe", "scst", "decode"):
+        assert getattr(shipped, section) == getattr(rebuilt, section)

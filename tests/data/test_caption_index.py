@@ -8,8 +8,16 @@ from scp_jax.data.caption_index import SKETCH, CaptionIndex, Indexed, unit
 WIDTH, CONCEPTS = 48, 9
 
 
-@given(st.integers(0, 999), st.integers(1, 12), st.integers(1, 4), st.integers(1, 60))
-def test_shares_are_counts_in_the_nearest_captions_of_other_pictures(seed, count, each, neighbours):
+@given(
+    st.integers(0, 999),
+    st.integers(1, 12),
+    st.integers(1, 4),
+    st.integers(1, 60),
+    st.sampled_from([0, 0.25, 0.9]),
+)
+def test_shares_are_counts_in_the_nearest_captions_of_other_pictures(
+    seed, count, each, neighbours, penalty
+):
     rng = np.random.default_rng(seed)
     pictures = rng.normal(size=(count + 1, WIDTH))  # The last is in no index.
     owner = np.arange(count).repeat(each)
@@ -21,10 +29,13 @@ def test_shares_are_counts_in_the_nearest_captions_of_other_pictures(seed, count
     # As if extracted again in another precision.
     pooled = (7 * pictures * rng.normal(1, 0.02, pictures.shape)).astype("f2")
 
-    found = CaptionIndex(indexed, CONCEPTS, neighbours).retrieve(pooled)
-    for picture, shares in enumerate(found):
+    index = CaptionIndex(indexed, CONCEPTS, neighbours, hub_penalty=penalty)
+    exact = vectors.astype(float)
+    hubness = (exact @ exact.T).mean(axis=1)
+    for picture, shares in enumerate(index.retrieve(index.query(pooled), pooled)):
+        scores = exact @ unit(pooled[picture]) - penalty * hubness
         others = [n for n in range(len(owner)) if owner[n] != picture]
-        others.sort(key=lambda n: -(vectors[n].astype(float) @ pooled[picture].astype(float)))
+        others.sort(key=lambda n: -scores[n])
         nearest = [bags[n] for n in others[: min(neighbours, int(len(owner) ** 0.5))]]
         counts = [sum(concept in bag for bag in nearest) for concept in range(CONCEPTS)]
         assert_allclose(shares, np.divide(counts, max(len(nearest), 1)), atol=1e-3)

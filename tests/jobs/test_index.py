@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from scp_jax.data.annotations.read import read_annotations
 from scp_jax.data.caption_index import unit
-from scp_jax.data.inputs import Inputs
+from scp_jax.data.inputs import Inputs, stack_pictures
 from scp_jax.data.store import FeatureStore
 from scp_jax.jobs.embed import read_embeddings
 from scp_jax.storage.saved_model import open_model
@@ -19,7 +19,7 @@ from tests.support.towers import stand_in_towers, vector
 
 RETRIEVING = (
     *TINY, "--config.model.nodes=words", "--config.model.neighbours=1024",
-    "--config.extractor.pooled_vector=true",
+    "--config.extractor.pooled_vector=true", "--config.model.hub_penalty=0.5",
 )  # fmt: skip
 
 
@@ -50,12 +50,18 @@ def test_the_index_has_the_training_captions_and_no_others(run):
 
 def test_a_picture_retrieves_the_nearest_training_captions_but_its_own(run):
     saved, dataset = open_model(str(run)), read_annotations([run / "scenes"])
-    inputs = Inputs(FeatureStore(run / "features"), index=saved.index())
-    batch = inputs([e.name for e in dataset.examples], len(dataset.examples))
+    store, names = FeatureStore(run / "features"), [e.name for e in dataset.examples]
+    batch = Inputs(store, index=saved.index())(names, len(names))
+    fresh = [*zip(names, store.read_regions(names), strict=True)]
+    captioned = stack_pictures(fresh, len(names), store.spec, index=saved.index())
+    assert (captioned.retrieved == batch.retrieved).all()
+    centre = unit(np.array([vector(t) for e in dataset.split("train") for t in e.captions])).mean(0)
     rows = zip(dataset.examples, batch.retrieved, batch.features[:, -1].astype(float), strict=True)
     for example, shares, pooled in rows:
         texts = [text for e in dataset.split("train") if e != example for text in e.captions]
-        texts.sort(key=lambda text: -unit(vector(text)).astype("f2") @ pooled)
+        texts.sort(
+            key=lambda text: -unit(vector(text)).astype("f2") @ (unit(pooled) - 0.5 * centre)
+        )
         others = map(tokenize, texts[:15])  # The root of the 240 in the index.
         has = [[concept in words for concept in saved.run.language.concepts] for words in others]
         assert_allclose(shares, np.mean(has, axis=0), atol=3e-4)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -81,6 +82,15 @@ def test_a_text_stands_in_centred_and_blurred_and_retrieves_only_other_texts(run
         nearest = [n for n in np.argsort(-closeness) if n != row][:count]
         has = [[concept in words[n] for concept in saved.run.language.concepts] for n in nearest]
         assert_allclose(blurred.retrieved[row], np.mean(has, axis=0), atol=3e-4)
+
+
+def test_the_hub_penalty_leaves_what_texts_retrieve_alone(run):
+    index, store = open_model(str(run)).index(), FeatureStore(run / "features")
+    plain, penalised = (
+        Inputs(store, index=own)([*store.entries][:20], 20).retrieved
+        for own in (index, replace(index, hub_penalty=0.9))
+    )
+    assert (plain == penalised).all()
 
 
 def test_a_stopped_run_ends_with_the_same_weights(cli, run, sentences, tmp_path, monkeypatch):
