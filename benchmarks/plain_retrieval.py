@@ -1,6 +1,6 @@
-"""Scores a run that learned from text beside plain retrieval from the captions of its index.
+"""Scores a model that learned from text beside plain retrieval from the captions of its index.
 
-    python -m benchmarks.plain_retrieval runs/text_only flickr8k --split test
+    python -m benchmarks.plain_retrieval bundled dataset_coco.json flickr8k --split test
 
 Plain retrieval needs no training. Of an image's ten nearest captions, it takes the one that shares
 most words and word pairs with the others.
@@ -15,18 +15,16 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from scp_jax.config import changed
+from scp_jax.config import DataConfig, changed
 from scp_jax.data.annotations.read import read_annotations
-from scp_jax.data.caption_index import unit
+from scp_jax.data.caption_index import CaptionIndex
 from scp_jax.data.inputs import Inputs
-from scp_jax.data.sources import store_folder
-from scp_jax.data.store import FeatureStore
+from scp_jax.data.marks import captions_mark
+from scp_jax.data.sources import load_dataset
 from scp_jax.inference.evaluation import evaluate
 from scp_jax.inference.trained import TrainedModel
-from scp_jax.jobs.embed import read_embeddings
 from scp_jax.jobs.extract import prepare_features
 from scp_jax.jobs.held_out import without_trained_on
-from scp_jax.jobs.index import indexed_captions
 from scp_jax.metrics.significance import interval, picture_statistics, resampled_means, scores_of
 from scp_jax.runtime.machine import keep_compiled_programs, keep_freed_memory
 from scp_jax.text.tokenizer import spaced_tokens
@@ -40,39 +38,49 @@ def most_typical(texts: Sequence[str]) -> str:
     return texts[int(np.argmax(overlaps))]
 
 
+def indexed_texts(index: CaptionIndex, text: Path) -> list[str]:
+    """Each row's caption. An index has no text, but has the hash of its image's captions."""
+    dataset = load_dataset(DataConfig(annotations=str(text), text_only=True), Path())
+    by_mark = {int(captions_mark(e), 16): itertools.cycle(e.captions) for e in dataset.examples}
+    if missing := set(index.captions.marks.tolist()) - by_mark.keys():
+        raise SystemExit(f"{text} lacks {len(missing):,} of the texts that the model learned.")
+    return [next(by_mark[mark]) for mark in index.captions.marks.tolist()]
+
+
 def retrieved(
-    pooled: Float[np.ndarray, "pictures width"], texts: Sequence[str], embedded: FeatureStore
+    pooled: Float[np.ndarray, "pictures width"], index: CaptionIndex, texts: Sequence[str]
 ) -> list[str]:
-    vectors = unit(read_embeddings(texts, embedded))
-    nearest = (np.argsort(-(vectors @ own))[:NEAREST] for own in unit(pooled))
+    vectors = index.expanded().vectors.astype(np.float32)
+    nearest = (np.argsort(-(vectors @ own))[:NEAREST] for own in index.query(pooled))
     return [most_typical([spaced_tokens(texts[row]) for row in rows]) for rows in nearest]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path)
+    parser.add_argument("model")
+    parser.add_argument("text", type=Path, help="the captions that it learned from")
     parser.add_argument("annotations", type=Path)
     parser.add_argument("--images", type=Path)
     parser.add_argument("--split", default="test")
-    parser.add_argument("--exported", help="score this export of the run in its place")
-    parser.add_argument("--features", help="a feature store that has the images already")
+    parser.add_argument("--features", default="runs/pooled-features")
     options = parser.parse_args()
     keep_freed_memory()
     keep_compiled_programs()
     logging.basicConfig(format="%(message)s")
 
-    run = TrainedModel(str(options.run))
-    model, config = TrainedModel(options.exported) if options.exported else run, run.run.config
+    model = TrainedModel(options.model)
+    if not (index := model.index):
+        parser.error(f"{options.model} retrieves no captions")
+    texts = indexed_texts(index, options.text)
     dataset = read_annotations([options.annotations], options.images).checked()
     dataset = dataset.with_examples(dataset.split(options.split))
-    shared = changed(config, {"data.features": options.features}) if options.features else config
-    store, dataset = prepare_features(dataset, shared, options.run)
+    config = changed(model.run.config, {"data.features": options.features})
+    store, dataset = prepare_features(dataset, config, Path())
     examples = without_trained_on(dataset, model.trained_on(), store.entries).examples
 
-    done = evaluate(model.predictor, model.params, Inputs(store, index=model.index), examples)
-    texts = sorted({t for own in indexed_captions(run.own_data(), config).values() for t in own})
+    done = evaluate(model.predictor, model.params, Inputs(store, index=index), examples)
     pooled = np.array([own.features[-1] for own in store.read_regions([e.name for e in examples])])
-    plain = retrieved(pooled, texts, FeatureStore(store_folder(config, options.run) / "text"))
+    plain = retrieved(pooled, index, texts)
 
     references = [[*map(spaced_tokens, example.captions)] for example in examples]
     both = plain, [spaced_tokens(prediction.caption) for prediction in done.predictions]
