@@ -51,7 +51,7 @@ def retrieved(
     pooled: Float[np.ndarray, "pictures width"], index: CaptionIndex, texts: Sequence[str]
 ) -> list[str]:
     vectors = index.expanded().vectors.astype(np.float32)
-    nearest = (np.argsort(-(vectors @ own))[:NEAREST] for own in index.query(pooled))
+    nearest = (np.argsort(-(vectors @ own))[:NEAREST] for own in pooled)
     return [most_typical([spaced_tokens(texts[row]) for row in rows]) for rows in nearest]
 
 
