@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from scp_jax import __version__
-from scp_jax.config import CAPTION_STAGES, IMPORTED, STAGE_TITLES, DataConfig
+from scp_jax.config import BUNDLED, CAPTION_STAGES, IMPORTED, STAGE_TITLES, DataConfig
 from scp_jax.data.annotations.read import annotation_paths
 from scp_jax.data.dataset import SPLITS
 from scp_jax.data.sources import load_dataset
@@ -40,6 +40,13 @@ scp-jax caption --model THIS_FOLDER photo.jpg
 
 {scores}
 """
+_CREDIT = """
+## Credit
+
+It is fine-tuned from the scp-jax bundled captioner, trained on COCO Captions (Chen et al., \
+*Microsoft COCO Captions: Data Collection and Evaluation Server*, 2015). The captions are © the \
+COCO Consortium, under CC BY 4.0.
+"""
 
 
 def export(workdir: str, target: Path, stage: str | None = None, half: bool = False) -> str:
@@ -60,6 +67,9 @@ def export(workdir: str, target: Path, stage: str | None = None, half: bool = Fa
     card = _CARD.format(facts=listed, scores=_scores(scores, half))
     if run.config.data.text_only and not run.config.data.validation:
         card += f"\n{SCORED_ON_TEXT}\n"
+    # The earlier bundled model retrieved nothing, and was not trained on COCO.
+    if run.config.model.start_from == BUNDLED and run.config.model.neighbours:
+        card += _CREDIT
     notes = {"stage": saved.stage, "scores": scores}
     write_exported(
         target, run, saved.params(), saved.index(), saved.trained_on(), notes, card, half

@@ -67,6 +67,16 @@ def test_a_picture_retrieves_the_nearest_training_captions_but_its_own(run):
         assert_allclose(shares, np.mean(has, axis=0), atol=3e-4)
 
 
+@pytest.mark.parametrize("start", ["", "bundled"])
+def test_only_a_model_that_started_from_the_bundled_one_credits_coco(cli, run, tmp_path, start):
+    copy = shutil.copytree(run, tmp_path / "run")
+    config = read_json(copy / "config.json")
+    config["model"]["start_from"] = start
+    (copy / "config.json").write_text(json.dumps(config))
+    cli.ok("export", copy, tmp_path / "model")
+    assert ("COCO Consortium" in (tmp_path / "model/README.md").read_text("utf-8")) == bool(start)
+
+
 def test_an_export_needs_no_text_tower_and_has_no_caption(cli, run, tmp_path, monkeypatch):
     monkeypatch.setattr("scp_jax.jobs.embed.TextTower", None)
     cli.ok("export", run, model := tmp_path / "model")

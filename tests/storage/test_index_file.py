@@ -8,7 +8,7 @@ from scp_jax.data.caption_index import CONCEPTS_PER_CAPTION, SKETCH, Indexed, un
 from scp_jax.storage.index_file import FILE, as_index, read_index, write_index
 
 RUN = SimpleNamespace(
-    config=SimpleNamespace(model=SimpleNamespace(neighbours=5)),
+    config=SimpleNamespace(model=SimpleNamespace(neighbours=5, hub_penalty=0)),
     features=SimpleNamespace(channels=768),
     language=SimpleNamespace(concepts=range(1000)),
 )
