@@ -19,7 +19,7 @@ from scp_jax.config import DataConfig, changed
 from scp_jax.data.annotations.read import read_annotations
 from scp_jax.data.caption_index import CaptionIndex
 from scp_jax.data.inputs import Inputs
-from scp_jax.data.marks import captions_mark
+from scp_jax.data.marks import index_mark
 from scp_jax.data.sources import load_dataset
 from scp_jax.inference.evaluation import evaluate
 from scp_jax.inference.trained import TrainedModel
@@ -41,7 +41,7 @@ def most_typical(texts: Sequence[str]) -> str:
 def indexed_texts(index: CaptionIndex, text: Path) -> list[str]:
     """Each row's caption. An index has no text, but has the hash of its image's captions."""
     dataset = load_dataset(DataConfig(annotations=str(text), text_only=True), Path())
-    by_mark = {int(captions_mark(e), 16): itertools.cycle(e.captions) for e in dataset.examples}
+    by_mark = {index_mark(e): itertools.cycle(e.captions) for e in dataset.examples}
     if missing := set(index.captions.marks.tolist()) - by_mark.keys():
         raise SystemExit(f"{text} lacks {len(missing):,} of the texts that the model learned.")
     return [next(by_mark[mark]) for mark in index.captions.marks.tolist()]

@@ -1,10 +1,11 @@
 """Stacks stored pictures into the arrays that a model takes."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Float
 
 from scp_jax.data.batch import Pictures
 from scp_jax.data.caption_index import CaptionIndex
@@ -40,10 +41,19 @@ def stack_pictures(
         if objects and batch.objects:
             for stacked, own in zip(batch.objects, objects.find(name, regions), strict=True):
                 stacked[row, *map(slice, own.shape)] = own
-    if not index:
-        return batch
-    pooled = batch.features[:, -1]
-    return batch._replace(retrieved=index.retrieve(index.query(pooled), pooled))
+    return _with_retrieved(batch, index, {}) if index else batch
+
+
+def _with_retrieved(
+    batch: Pictures, index: CaptionIndex, stand_ins: Mapping[int, Float[np.ndarray, " channels"]]
+) -> Pictures:
+    """Adds the retrieved concepts. The rows that are texts get their stand-ins as features."""
+    pooled, stored = batch.features[:, -1], batch.features[:, -1].copy()
+    queries = index.query(stored).astype(np.float32)
+    for row, vector in stand_ins.items():
+        pooled[row] = vector
+        queries[row] = pooled[row]
+    return batch._replace(retrieved=index.retrieve(queries, stored))
 
 
 @dataclass(frozen=True)
@@ -63,11 +73,9 @@ class Inputs:
         batch = stack_pictures(pictures, rows, self.store.padded_spec, self.objects)
         if not self.index:
             return batch
-        pooled, stored = batch.features[:, -1], batch.features[:, -1].copy()
-        queries = self.index.query(stored).astype(np.float32)
+        stand_ins, centre = {}, self.index.centre
         for row, name in enumerate(names):
             if self.store.entries[name].stamp == TEXT_STAMP:
                 seed = zlib.crc32(name.encode()) if seeds is None else seeds[row]
-                pooled[row] = stand_in(stored[row], self.index.centre, self.text_noise, seed)
-                queries[row] = pooled[row]
-        return batch._replace(retrieved=self.index.retrieve(queries, stored))
+                stand_ins[row] = stand_in(batch.features[row, -1], centre, self.text_noise, seed)
+        return _with_retrieved(batch, self.index, stand_ins)

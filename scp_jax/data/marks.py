@@ -17,6 +17,11 @@ def captions_mark(example: Example) -> str:
     return _hash(*sorted(example.captions))
 
 
+def index_mark(example: Example) -> int:
+    """`captions_mark` as the 64-bit number that a caption index stores."""
+    return int(captions_mark(example), 16)
+
+
 def content_mark(entry: Entry) -> str:
     return entry.fingerprint[:_LENGTH]
 

@@ -43,7 +43,7 @@ scp-jax caption --model THIS_FOLDER photo.jpg
 _CREDIT = """
 ## Credit
 
-It is fine-tuned from the scp-jax bundled captioner, trained on COCO Captions (Chen et al., \
+It has learned from the text of the scp-jax bundled captioner: COCO Captions (Chen et al., \
 *Microsoft COCO Captions: Data Collection and Evaluation Server*, 2015). The captions are © the \
 COCO Consortium, under CC BY 4.0.
 """
@@ -67,13 +67,11 @@ def export(workdir: str, target: Path, stage: str | None = None, half: bool = Fa
     card = _CARD.format(facts=listed, scores=_scores(scores, half))
     if run.config.data.text_only and not run.config.data.validation:
         card += f"\n{SCORED_ON_TEXT}\n"
-    # The earlier bundled model retrieved nothing, and was not trained on COCO.
-    if run.config.model.start_from == BUNDLED and run.config.model.neighbours:
+    # The marks pass through any number of rounds of fine-tuning.
+    if not (trained_on := saved.trained_on()).isdisjoint(open_model(BUNDLED).trained_on()):
         card += _CREDIT
     notes = {"stage": saved.stage, "scores": scores}
-    write_exported(
-        target, run, saved.params(), saved.index(), saved.trained_on(), notes, card, half
-    )
+    write_exported(target, run, saved.params(), saved.index(), trained_on, notes, card, half)
     if Path(weights := run.config.extractor.weights).is_absolute():
         log.warning("The model needs %s. Elsewhere, set that path in its config.json.", weights)
     return saved.stage

@@ -9,7 +9,7 @@ from jaxtyping import Int
 from scp_jax.config import Config
 from scp_jax.data.caption_index import CONCEPTS_PER_CAPTION, SKETCH, Indexed, unit
 from scp_jax.data.dataset import Dataset
-from scp_jax.data.marks import captions_mark
+from scp_jax.data.marks import captions_mark, index_mark
 from scp_jax.data.store import FeatureStore
 from scp_jax.jobs.embed import embed_captions, read_embeddings
 from scp_jax.runtime import hosts
@@ -58,7 +58,7 @@ def build_index(
 ) -> Indexed:
     """Indexes the training split. The other captions of an `earlier` index stay, while they fit."""
     captions, most = indexed_captions(dataset, run.config), run.config.model.indexed_captions
-    marks = {e.name: int(captions_mark(e), 16) for e in dataset.split("train")}
+    marks = {e.name: index_mark(e) for e in dataset.split("train")}
     folder = hosts.together(lambda: embed_captions(captions, run.config, store, hosts.shard()))
     embedded = hosts.together(lambda: FeatureStore(folder))
 

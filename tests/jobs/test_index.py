@@ -13,6 +13,7 @@ from scp_jax.data.inputs import Inputs, stack_pictures
 from scp_jax.data.store import FeatureStore
 from scp_jax.jobs.embed import read_embeddings
 from scp_jax.storage.saved_model import open_model
+from scp_jax.storage.training_data import TrainingData
 from scp_jax.text.tokenizer import tokenize
 from tests.support.cli import TINY, read_json, snapshot
 from tests.support.towers import stand_in_towers, vector
@@ -67,14 +68,18 @@ def test_a_picture_retrieves_the_nearest_training_captions_but_its_own(run):
         assert_allclose(shares, np.mean(has, axis=0), atol=3e-4)
 
 
-@pytest.mark.parametrize("start", ["", "bundled"])
-def test_only_a_model_that_started_from_the_bundled_one_credits_coco(cli, run, tmp_path, start):
-    copy = shutil.copytree(run, tmp_path / "run")
-    config = read_json(copy / "config.json")
-    config["model"]["start_from"] = start
-    (copy / "config.json").write_text(json.dumps(config))
-    cli.ok("export", copy, tmp_path / "model")
-    assert ("COCO Consortium" in (tmp_path / "model/README.md").read_text("utf-8")) == bool(start)
+def test_a_model_credits_coco_if_any_forebear_is_the_bundled_one(cli, run, tmp_path):
+    def credits(workdir, model):
+        cli.ok("export", workdir, model)
+        return "COCO Consortium" in (model / "README.md").read_text("utf-8")
+
+    assert not credits(run, tmp_path / "plain")
+    first = shutil.copytree(run, tmp_path / "first")
+    TrainingData.read(first).inheriting(open_model("bundled").trained_on()).write(first)
+    assert credits(first, tmp_path / "child")
+    start = f"--config.model.start_from={tmp_path / 'child'}", "--config.scst.epochs=0"
+    cli.ok(*RETRIEVING, *start, "--workdir", tmp_path / "second")
+    assert credits(tmp_path / "second", tmp_path / "grandchild")
 
 
 def test_an_export_needs_no_text_tower_and_has_no_caption(cli, run, tmp_path, monkeypatch):
