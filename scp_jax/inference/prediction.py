@@ -108,11 +108,9 @@ class Predictor:
     def __call__(self, params: Any, pictures: Any, count: int) -> list[Prediction]:
         """Captions the first `count` rows. Batches of one size share one compilation."""
         results, concepts = self.search(params, pictures), self.run.language.concepts
-        predictions = []
-        for row in range(count):
-            hypotheses, graph, detected, attention = jax.tree.map(
-                lambda rows, row=row: rows[row], results
-            )
+        predictions, (leaves, structure) = [], jax.tree.flatten(results)
+        for row in zip(*(rows[:count] for rows in leaves), strict=True):
+            hypotheses, graph, detected, attention = jax.tree.unflatten(structure, row)
             best, *others = self._alternatives(hypotheses)
             described: tuple[Any, ...] = ()
             if graph is not None:
@@ -151,9 +149,11 @@ class Predictor:
     def _alternatives(self, found: Hypotheses) -> list[Alternative]:
         """One picture's captions. In a script without spaces, two may read the same."""
         divide, distinct = self.run.config.text.divide == "words", dict[str, float]()
-        for words, log_probability in zip(*found, strict=True):
-            if np.isfinite(log_probability) or not distinct:
-                distinct.setdefault(detokenize(self._tokens(words), divide), float(log_probability))
+        for words, log_probability in zip(
+            found.words, found.log_probabilities.tolist(), strict=True
+        ):
+            if math.isfinite(log_probability) or not distinct:
+                distinct.setdefault(detokenize(self._tokens(words), divide), log_probability)
         return list(starmap(Alternative, distinct.items()))
 
     def _tokens(self, words: Any) -> list[str]:
@@ -196,20 +196,24 @@ def _describe(
     graph: ConceptGraph, words: Sequence[str]
 ) -> tuple[tuple[Concept, ...], tuple[Edge, ...], int]:
     """Turns one picture's graph into words. Of nodes with one name, the most confident counts."""
-    names = [words[name] for name in graph.names]
-    joined = np.asarray(graph.relations != NO_EDGE)
+    # Lists, because NumPy is slow on single values and an accelerator's search would wait for this.
+    names, chances = [words[name] for name in graph.names.tolist()], graph.probabilities.tolist()
     surest: dict[str, int] = {}
-    for node in np.argsort(-graph.probabilities, kind="stable"):
+    for node in sorted(range(len(names)), key=chances.__getitem__, reverse=True):
         surest.setdefault(names[node], node)
 
-    weights: dict[tuple[str, str], float] = {}
-    for target, node in surest.items():
-        for other in np.flatnonzero(joined[node]):
-            if names[other] != target:
-                pair = names[other], target
-                weights[pair] = weights.get(pair, 0.0) + float(graph.weights[node, other])
+    nodes, others = np.nonzero(graph.relations != NO_EDGE)
+    incoming: dict[int, dict[str, float]] = {node: {} for node in surest.values()}
+    weights = graph.weights[nodes, others].tolist()
+    for node, other, weight in zip(nodes.tolist(), others.tolist(), weights, strict=True):
+        if node in incoming and (source := names[other]) != names[node]:
+            incoming[node][source] = incoming[node].get(source, 0.0) + weight
     return (
-        tuple(Concept(word, float(graph.probabilities[node])) for word, node in surest.items()),
-        tuple(Edge(*pair, min(weight, 1.0)) for pair, weight in weights.items()),
-        int(np.triu(joined, 1).sum()),
+        tuple(Concept(word, chances[node]) for word, node in surest.items()),
+        tuple(
+            Edge(source, names[node], min(weight, 1.0))
+            for node, sources in incoming.items()
+            for source, weight in sources.items()
+        ),
+        int(np.count_nonzero(nodes < others)),
     )

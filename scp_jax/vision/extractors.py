@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Float16, UInt8
+from jaxtyping import Array, Bool, Float, Float16, UInt8
 
 from scp_jax.config import IMPORTED, ExtractorConfig
 from scp_jax.data.regions.importer import region_spec
@@ -89,21 +89,21 @@ class Extractor:
             regions=grid * grid + config.pooled_vector,
             channels=tower.channels,
         )
-        self._compiled = jax.jit(lambda *inputs: self.features(*inputs).astype(jnp.float16))
+        self._compiled = jax.jit(self._stored)
 
     def __call__(
         self, pictures: Sequence[UInt8[np.ndarray, "size size 3"]], pad_to: int
     ) -> Float16[np.ndarray, "pictures regions channels"]:
         """Extracts one batch. Batches that are padded to one size share one compilation."""
         batch = np.zeros((pad_to, *pictures[0].shape), np.uint8)
-        batch[: len(pictures)] = pictures
-        features = np.asarray(self._compiled(self.weights, batch))[: len(pictures)]
-        if not np.isfinite(features).all():
+        np.stack(pictures, out=batch[: len(pictures)])
+        features, finite = jax.device_get(self._compiled(self.weights, batch))
+        if not finite[: len(pictures)].all():
             raise UserError(
                 f"{self.spec.weights} gives features that are not finite in float16. "
                 "Check extractor.weights."
             )
-        return features
+        return np.asarray(features[: len(pictures)])
 
     @functools.cached_property
     def weights(self) -> Any:
@@ -117,3 +117,8 @@ class Extractor:
             return pooled[:, None]
         features = pool_grid(states, self.spec.grid)
         return jnp.hstack([features, pooled[:, None]]) if self.spec.pooled_vector else features
+
+    def _stored(self, weights: Any, pictures: Array) -> tuple[Array, Bool[Array, " batch"]]:
+        """The host would take as long to check float16 as an accelerator takes to extract it."""
+        features = self.features(weights, pictures).astype(jnp.float16)
+        return features, jnp.isfinite(features).all(axis=(1, 2))
