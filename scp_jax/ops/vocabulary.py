@@ -36,7 +36,7 @@ class Pointer(NamedTuple):
 class Logits(NamedTuple):
     """The parts of `states @ kernel + bias`, to which each of `pointers` adds."""
 
-    states: Float[Array, "batch length width"]
+    states: Float[Array, "*batch length width"]
     kernel: Float[Array, "width vocabulary"]
     bias: Float[Array, " vocabulary"]
     pointers: list[Pointer]
@@ -69,7 +69,18 @@ class WordLoss:
 
         The backward pass needs only the loss's slope in each logit, which is kept in `dtype`.
         """
-        return _chunked(self, dtype, logits, targets, positions)
+        batch = len(targets)
+        chunks = -(-batch // max(1, CHUNK // (targets.shape[1] * len(logits.bias))))
+
+        # A last chunk of another size would have to be joined to the others, in a copy of all.
+        def in_chunks(rows: Array) -> Array:
+            padded = jnp.pad(rows, [(0, -batch % chunks)] + [(0, 0)] * (rows.ndim - 1))
+            return padded.reshape(chunks, -1, *rows.shape[1:])
+
+        own = logits.states, logits.pointers, targets, positions
+        states, pointers, *tokens = jax.tree.map(in_chunks, own)
+        losses = _chunked(self, dtype, logits._replace(states=states, pointers=pointers), *tokens)
+        return losses.reshape(-1, targets.shape[1])[:batch]
 
     def with_slopes(
         self, logits: Float[Array, "length vocabulary"], targets: Tokens, positions: Tokens
@@ -116,9 +127,8 @@ def _forward(
         losses, slopes = loss.with_slopes(whole, *tokens)
         return losses, slopes.astype(dtype)
 
-    chunks = -(-targets.size * len(logits.bias) // CHUNK)
     pictures = logits.states, logits.pointers, targets, positions
-    losses, slopes = jax.lax.map(of_picture, pictures, batch_size=max(1, len(targets) // chunks))
+    losses, slopes = jax.lax.map(jax.vmap(of_picture), pictures)
     return losses, (logits, slopes)
 
 
@@ -129,15 +139,15 @@ def _backward(
     (states, kernel, _, pointers), slopes = kept
     scale, rows = cotangent[..., None], slopes.reshape(cotangent.size, -1)
 
-    def through(small: Float[Array, "batch length n"]) -> Float[Array, "n vocabulary"]:
-        return kernel_gradient(small.reshape(len(rows), -1).astype(dtype), rows)
-
+    # The bias is the weight of a constant input. A GPU multiplies fastest in multiples of eight.
+    inputs = scale * jnp.concatenate([states, jnp.ones((*cotangent.shape, 8))], axis=-1)
+    weights = kernel_gradient(inputs.reshape(len(rows), -1).astype(dtype), rows)
     gradient = Logits(
         states=scale * transposed_product(rows, kernel).reshape(states.shape),
-        kernel=through(scale * states),
-        bias=through(scale)[0],
+        kernel=weights[: len(kernel)],
+        bias=weights[-1],
         pointers=[
-            Pointer(scale * jnp.take_along_axis(slopes, words[:, None], axis=-1), None)  # type: ignore[arg-type]
+            Pointer(scale * jnp.take_along_axis(slopes, words[..., None, :], axis=-1), None)  # type: ignore[arg-type]
             for _, words in pointers
         ],
     )

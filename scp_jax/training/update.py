@@ -54,12 +54,19 @@ def make_step(
 
         differentiate = _at_once if config.accumulate == 1 else _in_parts
         gradients, metrics = total(differentiate(terms_of, state.params, batch, config, total))
-        metrics["gradient_norm"] = optax.tree.norm(gradients)
+        metrics["gradient_norm"] = _norm(gradients)
         # Waiting for the norm, hence for every gradient, lets the weights change in place.
         rate = jnp.where(jnp.isfinite(metrics["gradient_norm"]), shared.learning_rate, 0)
         return apply_gradients(state, gradients, rate, config, frozen), metrics
 
     return step
+
+
+def _norm(gradients: Params) -> Float[Array, ""]:
+    """Joins the rows' sums first. Summing each array to the end takes a GPU hundreds of kernels."""
+    squares = (jnp.atleast_1d(x) ** 2 for x in jax.tree.leaves(gradients))
+    rows = [x.sum(axis=-1).ravel() if x.ndim > 1 else x for x in squares]
+    return jnp.sqrt(jax.lax.optimization_barrier(jnp.concatenate(rows)).sum())
 
 
 def _loss_share(
