@@ -1,8 +1,9 @@
-"""Our side: the steps that the pipeline runs, fed from the host as it feeds them."""
+"""Our side: the steps that the pipeline runs."""
 
 import dataclasses
 import functools
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,13 @@ import numpy as np
 
 from benchmarks.speed.workload import SPEC, STEPS, Job, Workload, matrix_side
 from scp_jax.config import flatten, resolve
-from scp_jax.data.batch import Batch
-from scp_jax.data.inputs import stack_pictures
-from scp_jax.data.store import Regions
+from scp_jax.data.batch import Batch, Pictures
+from scp_jax.data.inputs import blank_pictures
 from scp_jax.inference.prediction import Predictor
 from scp_jax.models.build import Params, initial_params
 from scp_jax.ops.dense import compute_dtype, product
 from scp_jax.runtime.devices import Devices
+from scp_jax.runtime.prefetching import COMPILERS
 from scp_jax.storage.description import Run
 from scp_jax.text.vocabulary import END
 from scp_jax.training.optimizer import initial_state
@@ -59,10 +60,10 @@ def reward(work: Workload) -> Job:
 def beam(work: Workload) -> Job:
     run, params = _endless(work)
     predictor = Predictor(run, Devices(jax.devices()[:1]))
-    named, params = _named(work), predictor.prepare(params)
+    pictures, params = _pictures(work), predictor.prepare(params)
 
     def step() -> None:
-        predictions = predictor(params, stack_pictures(named, work.batch, SPEC), work.batch)
+        predictions = predictor(params, pictures, work.batch)
         assert all(len(found.caption.split()) == STEPS - 1 for found in predictions)
 
     return _job(work, [step])
@@ -81,8 +82,8 @@ def matmul(work: Workload) -> Job:
     return _job(work, [lambda: compiled(square, square).block_until_ready()])
 
 
-def _named(work: Workload) -> list[tuple[str, Regions]]:
-    return [("", Regions(features)) for features in work.features()]
+def _pictures(work: Workload) -> Pictures:
+    return blank_pictures(work.batch, SPEC)._replace(features=work.features())
 
 
 def _endless(work: Workload) -> tuple[Run, Params]:
@@ -100,18 +101,25 @@ def _training(work: Workload, stage: Stage, params: Params, texts: Sequence[Any]
     update = devices.compile_update(make_step(stage.objective, stage.config))
     state = devices.replicate(initial_state(params, stage.config))
     shared = Shared(5e-5, devices.replicate(stage.constants))
-    pictures = stack_pictures(_named(work), work.batch, SPEC)
-    concepts = work.concepts()
+    pictures, concepts = devices.replicate(_pictures(work)), work.concepts()
+
+    def batch(text: Any) -> Batch:
+        keys = rng.integers(2**32, size=(work.batch, 2), dtype=np.uint32)
+        return Batch(pictures, text, concepts, np.ones(work.batch, bool), keys)
+
+    def compile_all() -> None:
+        with ThreadPoolExecutor(COMPILERS) as pool:
+            list(pool.map(lambda text: update.lower(state, shared, batch(text)).compile(), texts))
 
     def step(text: Any) -> None:
         nonlocal state
-        keys = rng.integers(2**32, size=(work.batch, 2), dtype=np.uint32)
-        batch = Batch(pictures, text, concepts, np.ones(work.batch, bool), keys)
-        state, metrics = jax.block_until_ready(update(state, shared, batch))
+        state, metrics = jax.block_until_ready(update(state, shared, batch(text)))
         assert np.isfinite(metrics["loss"])
         assert stage.name == "xe" or float(metrics["words"]) == STEPS - 1
 
-    return _job(work, [functools.partial(step, text) for text in texts])
+    return _job(work, [functools.partial(step, text) for text in texts])._replace(
+        compile=compile_all
+    )
 
 
 def _job(work: Workload, steps: Sequence[Any]) -> Job:

@@ -24,8 +24,8 @@ compiled = functools.partial(torch.compile, disable=not ON_GPU)
 
 
 def xe(work: Workload) -> Job:
-    model, config, features = _model(work), work.config, _pinned(work.features())
-    concepts = torch.as_tensor(work.concepts(), device=DEVICE)
+    model, config, features = _model(work), work.config, _resident(work.features())
+    concepts = _resident(work.concepts())
     update = _optimizer(model, config.xe.gradient_clip)
 
     @compiled(dynamic=True)
@@ -36,7 +36,7 @@ def xe(work: Workload) -> Job:
 
     def step(targets: Tensor, real: Tensor) -> None:
         with autocast():
-            value = loss(*(x.to(DEVICE, non_blocking=True) for x in (features, targets, real)))
+            value = loss(features, *(x.to(DEVICE, non_blocking=True) for x in (targets, real)))
         update(value)
 
     def padded(pictures: Any) -> tuple[Tensor, Tensor]:
@@ -50,8 +50,8 @@ def xe(work: Workload) -> Job:
 
 
 def scst(work: Workload) -> Job:
-    model, config, features = _model(work), work.config.scst, _pinned(work.features())
-    concepts = torch.as_tensor(work.concepts(), device=DEVICE)
+    model, config, features = _model(work), work.config.scst, _resident(work.features())
+    concepts = _resident(work.concepts())
     # As on our side, the decoder that samples is the one that is differentiated: it has no dropout.
     model.bart.model.decoder.eval()
     update = _optimizer(model, config.gradient_clip)
@@ -135,6 +135,10 @@ def _optimizer(model: nn.Module, clip: float) -> Any:
         assert loss.isfinite()
 
     return update
+
+
+def _resident(array: Any) -> Tensor:
+    return torch.as_tensor(array, device=DEVICE)
 
 
 def _pinned(array: Any) -> Tensor:

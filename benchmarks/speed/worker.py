@@ -53,6 +53,7 @@ def load(side: str, task: str, work: Workload) -> tuple[int, str, float]:
     global _job
     _job = attribute(side, task)(work)
     started = time.perf_counter()
+    _job.compile()
     for step in _job.steps:
         step()
     return len(_job.steps), _job.precision, time.perf_counter() - started

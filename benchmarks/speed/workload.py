@@ -52,6 +52,7 @@ class Job(NamedTuple):
     peak_device_bytes: Callable[[], int]
     precision: str
     profiled: Callable[[Path], AbstractContextManager[object]]  # Writes a profile into a folder.
+    compile: Callable[[], None] = lambda: None  # Or else each step compiles when it first runs.
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 THREADS = min(os.cpu_count() or 1, 16)
+# Compilations at a time. Each keeps about two cores busy.
+COMPILERS = max(THREADS // 2, 1)
 
 
 def prefetch(function: Callable[[T], R], items: Iterable[T], ahead: int = 4) -> Iterator[R]:

@@ -1,12 +1,13 @@
 """The loop that trains a stage: epochs of steps, each followed by validation and a checkpoint."""
 
+import contextlib
 import functools
 import itertools
 import logging
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from scp_jax.data.loader import Loader
 from scp_jax.models.build import Params
 from scp_jax.runtime import hosts, stopping
 from scp_jax.runtime.errors import UserError
+from scp_jax.runtime.prefetching import COMPILERS
 from scp_jax.runtime.progress import progress_bar
 from scp_jax.storage.checkpoints import Progress
 from scp_jax.training.fixed_inputs import fixed_inputs
@@ -31,6 +33,7 @@ log = logging.getLogger(__name__)
 
 # Several hosts wait for each other this often, to agree whether to save or to stop.
 _SYNC_STEPS = 10
+_BATCHES_SURVEYED = 200
 
 
 @dataclass
@@ -65,11 +68,7 @@ class Trainer:
 
         state = functools.cache(lambda: hosts.together(lambda: self.devices.replicate(load())))
         self._prepare_inputs(lambda: state().params)
-        with ThreadPoolExecutor(1) as pool:
-            # If this fails, so does the first step, which reports it.
-            pool.submit(self._compile, like)
-            self._state = state()
-        with self.recorder.continued_from(start):
+        with self._compiling(like, state) as self._state, self.recorder.continued_from(start):
             try:
                 while self._epoch <= self.stage.config.epochs:
                     self._train_epoch()
@@ -96,11 +95,41 @@ class Trainer:
         copy = functools.partial(copy_to_devices, self.loader, self.devices, data.on_device)
         self._features = hosts.together(copy)
 
-    def _compile(self, like: TrainState) -> None:
-        """Compiles the first step, for which the weights need not exist yet."""
+    @contextlib.contextmanager
+    def _compiling(self, like: TrainState, state: Callable[[], TrainState]) -> Iterator[TrainState]:
+        """Compiles the first step while `state` is made, and on spare cores the other lengths'.
+
+        If a compilation fails, so does its step, which reports it.
+        """
         shared = Shared(0.0, self._constants, self._features)
-        for batch, _ in itertools.islice(self._batches(), 1):
+        batches = [batch for batch, _ in itertools.islice(self._batches(), 1)]
+
+        def compile_step(batch: Batch) -> None:
             self._update.lower(self.devices.as_if_replicated(like), shared, batch).compile()
+
+        with ThreadPoolExecutor(COMPILERS) as pool:
+            first = [pool.submit(compile_step, batch) for batch in batches]
+            ready = state()
+            for batch in batches if COMPILERS > 1 and hosts.shard().count == 1 else ():
+                for text in self._other_lengths(batch):
+                    pool.submit(compile_step, batch._replace(text=text))
+            wait(first)
+            try:
+                yield ready
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def _other_lengths(self, batch: Batch) -> list[Any]:
+        """A text of each other shape that is common in an epoch."""
+
+        def shape(text: Any) -> tuple[Any, ...]:
+            return tuple(map(np.shape, jax.tree.leaves(text)))
+
+        size, rng = self.stage.config.batch_size, np.random.default_rng(0)
+        some = itertools.islice(self.stage.text(size, len(batch.real), rng), _BATCHES_SURVEYED)
+        return [
+            *{shape(text): text for _, text in some if shape(text) != shape(batch.text)}.values()
+        ]
 
     def _batches(self) -> Iterator[tuple[Batch, int]]:
         """What is left of this epoch."""

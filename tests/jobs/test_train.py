@@ -1,3 +1,4 @@
+import contextlib
 import shutil
 import threading
 from unittest import mock
@@ -71,9 +72,9 @@ def test_four_devices_train_as_one_does(cli, finished_run, tmp_path):
     assert four[:4] == pytest.approx(one[:4], rel=1e-3)
 
 
-@pytest.mark.parametrize("on_device", ["never", "always"])
-def test_the_step_is_compiled_once_and_beside_the_weights(cli, tmp_path, on_device):
-    settings = "xe.buckets=1", "xe.epochs=1", "scst.epochs=0", f"data.on_device={on_device}"
+@contextlib.contextmanager
+def compiled_steps():
+    """The thread of each compilation of a training step."""
     threads = []
 
     def note(event, seconds, fun_name="", **_):
@@ -82,11 +83,33 @@ def test_the_step_is_compiled_once_and_beside_the_weights(cli, tmp_path, on_devi
 
     jax.monitoring.register_event_duration_secs_listener(note)
     try:
-        cli.ok(*TINY, *(f"--config.{s}" for s in settings), "--workdir", tmp_path)
+        yield threads
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
+
+
+@pytest.mark.parametrize("on_device", ["never", "always"])
+def test_the_step_is_compiled_once_and_beside_the_weights(cli, tmp_path, on_device):
+    settings = "xe.buckets=1", "xe.epochs=1", "scst.epochs=0", f"data.on_device={on_device}"
+    with compiled_steps() as threads:
+        cli.ok(*TINY, *(f"--config.{s}" for s in settings), "--workdir", tmp_path)
     assert len(threads) == 1
     assert threads[0] is not threading.current_thread()
+
+
+def test_spare_cores_compile_every_row_length_and_change_no_result(cli, tmp_path, monkeypatch):
+    def train(name, compilers):
+        monkeypatch.setattr("scp_jax.training.loop.COMPILERS", compilers)
+        settings = "xe.buckets=3", "xe.batch_size=4", "xe.epochs=1", "scst.epochs=0"
+        with compiled_steps() as threads:
+            cli.ok(*TINY, *(f"--config.{s}" for s in settings), "--workdir", tmp_path / name)
+        return threads, [line["loss"] for line in read_log(tmp_path / name)]
+
+    (late, expected), (ahead, found) = train("one", 1), train("several", 4)
+    assert len(ahead) == len(late) > 1
+    assert threading.current_thread() in late
+    assert threading.current_thread() not in ahead
+    assert found == expected
 
 
 def test_pictures_with_one_forty_or_very_long_captions_train(cli, tmp_path):
