@@ -77,6 +77,8 @@ class BothSources(nn.Module):
 
     def forward(self, states: Tensor, key_value_states: Tensor, **rest: Any) -> tuple[Tensor, None]:
         regions, nodes = key_value_states.tensor_split([-self._count], dim=1)
+        # Nothing is hidden, but under `torch.compile` BART makes a mask of both all the same.
+        rest["attention_mask"] = None
         return self.regions(states, regions, **rest)[0] + self.nodes(states, nodes, **rest)[0], None
 
 

@@ -1,5 +1,6 @@
 """The parts of a Transformer block. Dense layers multiply in `dtype`; all else is float32."""
 
+import functools
 from dataclasses import dataclass
 
 import flax.linen as nn
@@ -34,9 +35,8 @@ class Attention(nn.Module):
     blocks: Blocks
 
     def setup(self) -> None:
-        width, dtype = self.blocks.width, self.blocks.dtype
-        self.query, self.key = Dense(width, dtype), Dense(width, dtype)
-        self.value, self.output = Dense(width, dtype), Dense(width, dtype)
+        dense = functools.partial(Dense, self.blocks.width, self.blocks.dtype, coarse=True)
+        self.query, self.key, self.value, self.output = dense(), dense(), dense(), dense()
 
     def key_values(self, source: Float[Array, "batch n width"]) -> KeyValues:
         return key_values(self.key(source), self.value(source), self.blocks.heads, self.key)
@@ -100,8 +100,9 @@ class FeedForward(nn.Module):
     ) -> Float[Array, "batch n width"]:
         blocks = self.blocks
         residual = Residual(blocks, name="residual")
-        hidden = nn.relu(Dense(blocks.feed_forward, blocks.dtype, name="hidden")(residual.enter(x)))
-        return residual.leave(x, Dense(blocks.width, blocks.dtype, name="output")(hidden), noise)
+        dense = functools.partial(Dense, dtype=blocks.dtype, coarse=True)
+        hidden = nn.relu(dense(blocks.feed_forward, name="hidden")(residual.enter(x)))
+        return residual.leave(x, dense(blocks.width, name="output")(hidden), noise)
 
 
 class FinalNorm(nn.Module):

@@ -1,6 +1,7 @@
 """Dense layers and matrix products: they multiply in a chosen type and add up in float32."""
 
 import functools
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float
 
 from scp_jax.ops.kernels import calls
 from scp_jax.ops.prepared import PREPARED, Matrix, declare
-from scp_jax.ops.target import on_cpu
+from scp_jax.ops.target import on_cpu, platform
 from scp_jax.runtime.machine import cpu_has_bfloat16
 
 _dot = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
@@ -77,25 +78,54 @@ def transposed_copy(x: Float[Array, "*batch rows columns"]) -> Float[Array, "*ba
 _product.defvjp(_forward, _backward)
 
 
+@jax.custom_vjp
+def _rounded_affine(x: Array, kernel: Array, bias: Array) -> Array:
+    """`x @ kernel + bias`, rounded to bfloat16 like its slope in `x`. It adds up in float32."""
+    return _rounded_forward(x, kernel, bias)[0]
+
+
+def _rounded_forward(*arrays: Array) -> tuple[Array, tuple[Array, Array]]:
+    x, kernel, bias = (array.astype(jnp.bfloat16) for array in arrays)
+    return (x @ kernel + bias).astype(jnp.float32), (x, kernel)
+
+
+def _rounded_backward(kept: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array, Array]:
+    (x, kernel), slope = kept, cotangent.astype(jnp.bfloat16)
+    of_x = jnp.inner(slope, kernel).astype(jnp.float32)
+    return of_x, kernel_gradient(x, slope), slope.sum(axis=0, dtype=jnp.float32)
+
+
+_rounded_affine.defvjp(_rounded_forward, _rounded_backward)
+
+
 class Dense(nn.Module):
     features: int
     dtype: DTypeLike | None = None  # By default the kernel's.
     initial_bias: ArrayLike = 0.0
     biased: bool = True
     initial_kernel: Initializer = nn.initializers.xavier_uniform()
+    # A GPU that multiplies in bfloat16 may write its output so too, which is half the bytes.
+    # Logits need more digits.
+    coarse: bool = False
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch features"]:
         shape, rows = (x.shape[-1], self.features), x.reshape(-1, x.shape[-1])
-        if self.has_variable("params", PREPARED):
-            rows = transposed_product(rows, self.get_variable("params", PREPARED))
+        if prepared := self.has_variable("params", PREPARED):
+            kernel: Any = self.get_variable("params", PREPARED)
         else:
             kernel = self._weights("kernel", self.initial_kernel, shape)
-            dtype = kernel.dtype if self.dtype is None else self.dtype
-            declare(self, "kernel", Matrix(dtype))
-            rows = product(rows, kernel, dtype)
-        if self.biased:
-            rows += self._weights("bias", nn.initializers.constant(self.initial_bias), shape[1:])
+        rounds = self.coarse and platform() == "gpu" and self.multiplies_in == jnp.bfloat16
+        if not prepared:
+            declare(self, "kernel", Matrix(self.multiplies_in, with_bias=rounds and self.biased))
+        initial = nn.initializers.constant(self.initial_bias)
+        bias = self._weights("bias", initial, shape[1:]) if self.biased else jnp.zeros(shape[1:])
+        if rounds:
+            rows = _rounded_affine(rows.astype(jnp.float32), kernel.T if prepared else kernel, bias)
+        elif prepared:
+            rows = transposed_product(rows, kernel) + bias
+        else:
+            rows = product(rows, kernel, self.multiplies_in) + bias
         return rows.reshape(*x.shape[:-1], self.features)
 
     @property

@@ -2,7 +2,9 @@
 
 import functools
 import logging
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,16 +33,33 @@ def by_xla(queries: Heads, keys: Heads, values: Heads, mask: Mask) -> Heads:
     return jax.nn.dot_product_attention(queries, keys, values, mask=seen, implementation="xla")
 
 
+@jax.custom_vjp
 def by_cudnn(queries: Heads, keys: Heads, values: Heads, mask: Mask) -> Heads:
-    """cuDNN takes a mask only whole, and only with even lengths."""
-    (batch, length, _, _), n = queries.shape, keys.shape[1]
-    if mask is not None:
-        mask = jnp.broadcast_to(mask, (batch, length, n))
+    return _cudnn(queries, keys, values, mask)
+
+
+def _forward(queries: Heads, keys: Heads, values: Heads, mask: Mask) -> tuple[Heads, Any]:
+    """JAX differentiates cuDNN's attention only at even lengths. A search need not pad its keys."""
+    (_, length, _, _), n = queries.shape, keys.shape[1]
+    if mask is not None or n % 2:
+        seen = jnp.broadcast_to(True if mask is None else mask, (len(keys), length, n))
         # An added query sees something, or it would be NaN. Nothing sees an added key.
-        mask = _even(_even(mask, 1, True), 2, False)[:, None]
-        queries, keys, values = (_even(x, 1, 0) for x in (queries, keys, values))
-    mixed = jax.nn.dot_product_attention(queries, keys, values, mask=mask, implementation="cudnn")
-    return mixed[:, :length]
+        mask = _even(_even(seen, 1, True), 2, False)
+
+    def padded(*arrays: Heads) -> Heads:
+        q, k, v = (_even(x, 1, 0) for x in arrays)
+        return _cudnn(q, k, v, mask)[:, :length]
+
+    return jax.vjp(padded, queries, keys, values)
+
+
+by_cudnn.defvjp(_forward, lambda backward, slope: (*backward(slope), None))
+
+
+def _cudnn(queries: Heads, keys: Heads, values: Heads, mask: Mask) -> Heads:
+    if mask is not None:  # cuDNN takes it only whole.
+        mask = jnp.broadcast_to(mask, (*queries.shape[:2], keys.shape[1]))[:, None]
+    return jax.nn.dot_product_attention(queries, keys, values, mask=mask, implementation="cudnn")
 
 
 def _even(x: Array, axis: int, filler: float) -> Array:
@@ -67,15 +86,17 @@ def cudnn_works(depth: int) -> bool:
 def _error(depth: int) -> float:
     rng = np.random.default_rng(0)
     arrays = [jnp.asarray(rng.normal(size=(2, n, 2, depth)), jnp.bfloat16) for n in (21, 49, 49)]
-
-    def results(arrays: list[Array], cudnn: bool) -> list[Array]:
-        found = []
-        for mask in (None, jnp.tri(21, 49, 9, bool)[None]):
-            attention = functools.partial(by_cudnn if cudnn else by_xla, mask=mask)
-            mixed, backward = jax.vjp(attention, *arrays)
-            found += [mixed, *backward(arrays[0])]
-        return [x.astype(jnp.float32) for x in found]
-
-    compiled = jax.jit(results, static_argnums=1)
-    pairs = zip(compiled(arrays, True), compiled(arrays, False), strict=True)
+    found, expected = (trial(form, arrays) for form in (by_cudnn, by_xla))
+    pairs = zip(*jax.device_get((found, expected)), strict=True)
     return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def trial(form: Callable[..., Heads], arrays: list[Heads]) -> list[Array]:
+    """What a search and a training step get from `form`, with a mask and without."""
+    found, shape = [], (arrays[0].shape[1], arrays[1].shape[1])
+    for mask in (None, jnp.tri(*shape, 9, bool)[None]):
+        attention = functools.partial(form, mask=mask)
+        mixed, backward = jax.vjp(attention, *arrays)
+        found += [attention(*arrays), mixed, *backward(arrays[0])]
+    return [x.astype(jnp.float32) for x in found]

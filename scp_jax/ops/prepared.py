@@ -24,6 +24,7 @@ PREPARED = "prepared"  # The name of a converted matrix among its layer's parame
 class Matrix:
     dtype: DTypeLike
     tied: bool = False  # It is an embedding table too: outputs by inputs, and still needed as such.
+    with_bias: bool = False  # Its layer rounds the bias too, which a search would do at each word.
 
 
 Matrices = Mapping[tuple[str, ...], Matrix]  # By their paths among the parameters.
@@ -42,6 +43,8 @@ def prepare(params: Any, matrices: Matrices) -> Any:
         packs = on_cpu() and check.can_multiply(matrix.dtype)
         converted = calls.pack(weights, matrix.dtype) if packs else weights.T.astype(matrix.dtype)
         leaves[*path[:-1], PREPARED] = converted
+        if matrix.with_bias:
+            leaves[*path[:-1], "bias"] = leaves[*path[:-1], "bias"].astype(matrix.dtype)
     return unflatten_dict(leaves)
 
 

@@ -42,8 +42,11 @@ def repeat_gpu_results() -> None:
 
     Call this before JAX is imported. If the user has set the flag, that holds.
     """
-    if _DETERMINISTIC not in (flags := os.environ.get("XLA_FLAGS", "")):
-        os.environ["XLA_FLAGS"] = f"{flags} {_DETERMINISTIC}=true".strip()
+    flags = os.environ.get("XLA_FLAGS", "")
+    if _DETERMINISTIC not in flags:
+        # That mode tunes no kernel, and untuned Triton products are slower than cuBLAS's.
+        ours = f"{_DETERMINISTIC}=true --xla_gpu_enable_triton_gemm=false"
+        os.environ["XLA_FLAGS"] = f"{ours} {flags}".strip()  # Of two flags, the later holds.
 
 
 def collect_garbage_rarely() -> None:

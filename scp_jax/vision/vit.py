@@ -1,5 +1,6 @@
 """The Transformers of SigLIP and CLIP, for inference, with transformers' names."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,6 +22,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 _BLOCK = "layers_"
 _NAMES = ((r"^(vision|text)_model\.", ""), (r"^embeddings\.", ""), (r"^encoder\.layers\.", _BLOCK))
+_dense = functools.partial(Dense, coarse=True)
 
 Outputs = tuple[Float[Array, "batch patches width"], Float[Array, "batch width"]]
 
@@ -76,11 +78,11 @@ class _Attention(nn.Module):
         self, x: Float[Array, "batch queries width"], source: Float[Array, "batch keys width"]
     ) -> Float[Array, "batch queries width"]:
         width = x.shape[-1]
-        queries = Dense(width, name="q_proj")
-        keys, values = (Dense(width, name=name)(source) for name in ("k_proj", "v_proj"))
+        queries = _dense(width, name="q_proj")
+        keys, values = (_dense(width, name=name)(source) for name in ("k_proj", "v_proj"))
         mask = jnp.tril(jnp.ones((*x.shape[:2], x.shape[1]), bool)) if self.causal else None
         mixed, _ = attend(queries(x), keys, values, mask, self.heads, queries)
-        return Dense(width, name="out_proj")(mixed)
+        return _dense(width, name="out_proj")(mixed)
 
 
 class _Mlp(nn.Module):
@@ -89,8 +91,8 @@ class _Mlp(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-        hidden = ACTIVATIONS[self.activation](Dense(self.hidden, name="fc1")(x))
-        return Dense(x.shape[-1], name="fc2")(hidden)
+        hidden = ACTIVATIONS[self.activation](_dense(self.hidden, name="fc1")(x))
+        return _dense(x.shape[-1], name="fc2")(hidden)
 
 
 class _Block(nn.Module):

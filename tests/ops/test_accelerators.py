@@ -34,9 +34,7 @@ def relative_error(found, expected):
 
 
 def cudnn_by_xla(queries, keys, values, mask, implementation, real=jax.nn.dot_product_attention):
-    if mask is not None:
-        assert mask.shape == (len(keys), 1, queries.shape[1], keys.shape[1])
-        assert queries.shape[1] % 2 == keys.shape[1] % 2 == 0
+    assert mask is None or mask.shape == (len(keys), 1, queries.shape[1], keys.shape[1])
     return real(queries, keys, values, mask=mask)
 
 
@@ -76,7 +74,8 @@ def test_a_gpu_whose_cudnn_fails_or_differs_does_without(monkeypatch, caplog):
     assert "needs Ampere" in caplog.text
 
 
-def test_a_model_learns_and_searches_alike_in_an_accelerators_forms():
+@pytest.mark.parametrize("platform", ["gpu", "tpu"])
+def test_a_model_learns_and_searches_alike_in_an_accelerators_forms(platform):
     rounded = tiny(ONE_LAYER | WORDS | {"precision": "bfloat16"})
     pictures = rounded.pictures(3)
     captions = pack([[rounded.ids("a dog runs"), rounded.ids("a man")]] * 3, 3, 8, 7)
@@ -92,11 +91,11 @@ def test_a_model_learns_and_searches_alike_in_an_accelerators_forms():
         best = beam_search(policy.search(policy.encode(pictures), 3, rounded.max_length))
         return *jax.value_and_grad(loss)(rounded.params), best.log_probabilities
 
-    if jax.default_backend() != "cpu":
-        pytest.skip("compares with a CPU's forms")
-    with for_platform("tpu"):
+    with for_platform(platform):
         found = jax.jit(results)()
-    errors = list(map(relative_error, found, jax.jit(results)()))
+    with for_platform("cpu"), jax.default_device(jax.devices("cpu")[0]):
+        expected = jax.jit(results)()
+    errors = list(map(relative_error, found, expected))
     assert_allclose(errors, 0, atol=0.05)
     assert errors[1] > 0
 
@@ -111,6 +110,15 @@ def test_a_plain_lookups_gradient_is_the_scatter_that_steps_must_not_have():
 def as_if_with_cudnn(monkeypatch):
     monkeypatch.setattr(fused_attention, "cudnn_works", lambda depth: True)
     monkeypatch.setattr(fused_attention_stablehlo, "check_cudnn_version", lambda: 91500)
+
+
+@pytest.mark.usefixtures("as_if_with_cudnn")
+@pytest.mark.parametrize("lengths", [(21, 49), (21, 48), (20, 49), (20, 48)])
+def test_jax_accepts_and_differentiates_cudnns_attention_at_any_length(lengths):
+    queries, keys = (jnp.zeros((2, n, 2, 8), jnp.bfloat16) for n in lengths)
+    trial = functools.partial(fused_attention.trial, fused_attention.by_cudnn)
+    found = jax.eval_shape(trial, [queries, keys, keys])
+    assert [x.shape for x in found] == 2 * [*3 * [queries.shape], *2 * [keys.shape]]
 
 
 def exported(settings, platform):

@@ -4,12 +4,14 @@ import pytest
 
 from scp_jax.runtime.machine import repeat_gpu_results
 
+OURS = "--xla_gpu_deterministic_ops=true --xla_gpu_enable_triton_gemm=false"
+
 
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("", "--xla_gpu_deterministic_ops=true"),
-        ("--other", "--other --xla_gpu_deterministic_ops=true"),
+        ("", OURS),
+        ("--other", f"{OURS} --other"),
         ("--xla_gpu_deterministic_ops=false", "--xla_gpu_deterministic_ops=false"),
     ],
 )
