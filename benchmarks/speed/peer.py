@@ -28,11 +28,14 @@ def xe(work: Workload) -> Job:
     concepts = _resident(work.concepts())
     update = _optimizer(model, config.xe.gradient_clip)
 
-    @compiled(dynamic=True)
+    # Only the captions' lengths vary.
+    encode, losses = compiled(model.encode), compiled(model.losses, dynamic=True)
+    of_concepts = compiled(concept_loss)
+
     def loss(features: Tensor, targets: Tensor, real: Tensor) -> Tensor:
-        memory, logits = model.encode(features)
-        words = model.losses(memory, targets, real, config.xe.label_smoothing).mean()
-        return words + config.xe.concept_weight * concept_loss(logits, concepts)
+        memory, logits = encode(features)
+        words = losses(memory, targets, real, config.xe.label_smoothing).mean()
+        return words + config.xe.concept_weight * of_concepts(logits, concepts)
 
     def step(targets: Tensor, real: Tensor) -> None:
         with autocast():
