@@ -58,8 +58,8 @@ def plan(out: Path, rehearsal: bool) -> list[dict[str, Part]]:
         "kill-and-resume": Part(["-m", "benchmarks.kills", "--rounds=1", "--in-steps"]),
         "tests": Part(["-m", "pytest", "-q", "--tb=short", workers, *tests]),
     }
-    # One row length keeps compiling short. Only the ratio of these two matters.
-    price = "train", "xe.buckets=1", "scst.epochs=0"
+    # One row length keeps compiling short. A small batch would time the launches alone.
+    price = "train", "xe.buckets=1", "scst.epochs=0", f"xe.batch_size={32 if rehearsal else 256}"
     return [
         checks,
         *map(speed, ("xe", "scst", "beam", "extract")),

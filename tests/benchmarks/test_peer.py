@@ -98,6 +98,10 @@ def test_the_peer_has_our_losses_and_its_cached_search_our_words(monkeypatch):
         memory, logits = peer.encode(torch.tensor(pictures.features))
         words = peer.generate(memory)
         losses = peer.losses(memory, words, torch.arange(words.numel()), 0.1).view(8, steps)
+        traced = torch.compile(peer.losses, backend="eager")  # As on a GPU.
+        assert_allclose(
+            traced(memory, words, torch.arange(words.numel()), 0.1), losses.ravel(), atol=1e-5
+        )
         concept_loss = peer_model.concept_loss(logits, torch.tensor(concepts))
     captions = pack([[row] for row in words.numpy()], 8, steps + 1, steps)
 
