@@ -101,19 +101,21 @@ class Trainer:
 
         If a compilation fails, so does its step, which reports it.
         """
+        if (first := next((batch for batch, _ in self._batches()), None)) is None:
+            yield state()
+            return
         shared = Shared(0.0, self._constants, self._features)
-        batches = [batch for batch, _ in itertools.islice(self._batches(), 1)]
 
         def compile_step(batch: Batch) -> None:
             self._update.lower(self.devices.as_if_replicated(like), shared, batch).compile()
 
         with ThreadPoolExecutor(COMPILERS) as pool:
-            first = [pool.submit(compile_step, batch) for batch in batches]
+            compiled = pool.submit(compile_step, first)
             ready = state()
-            for batch in batches if COMPILERS > 1 and hosts.shard().count == 1 else ():
-                for text in self._other_lengths(batch):
-                    pool.submit(compile_step, batch._replace(text=text))
-            wait(first)
+            if COMPILERS > 1 and hosts.shard().count == 1:
+                for text in self._other_lengths(first):
+                    pool.submit(compile_step, first._replace(text=text))
+            wait([compiled])
             try:
                 yield ready
             finally:
@@ -127,9 +129,9 @@ class Trainer:
 
         size, rng = self.stage.config.batch_size, np.random.default_rng(0)
         some = itertools.islice(self.stage.text(size, len(batch.real), rng), _BATCHES_SURVEYED)
-        return [
-            *{shape(text): text for _, text in some if shape(text) != shape(batch.text)}.values()
-        ]
+        texts = {shape(text): text for _, text in some}
+        texts.pop(shape(batch.text), None)
+        return list(texts.values())
 
     def _batches(self) -> Iterator[tuple[Batch, int]]:
         """What is left of this epoch."""

@@ -1,6 +1,7 @@
 import contextlib
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from unittest import mock
 
 import jax
@@ -98,6 +99,15 @@ def test_the_step_is_compiled_once_and_beside_the_weights(cli, tmp_path, on_devi
 
 
 def test_spare_cores_compile_every_row_length_and_change_no_result(cli, tmp_path, monkeypatch):
+    class Prompt(ThreadPoolExecutor):
+        """Finishes each task at once, so that no step can race it to a compilation."""
+
+        def submit(self, *task):
+            wait([future := super().submit(*task)])
+            return future
+
+    monkeypatch.setattr("scp_jax.training.loop.ThreadPoolExecutor", Prompt)
+
     def train(name, compilers):
         monkeypatch.setattr("scp_jax.training.loop.COMPILERS", compilers)
         settings = "xe.buckets=3", "xe.batch_size=4", "xe.epochs=1", "scst.epochs=0"
