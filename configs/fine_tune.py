@@ -13,5 +13,5 @@ def get_config() -> ConfigDict:
     config.xe.update(epochs=10, batch_size=16, learning_rate=1e-3, buckets=1)
     config.xe.optimizer = "damped_adam"
     config.scst.update(epochs=0, candidates="beam", decay="cosine")
-    config.decode.update(beam_size=5, length_penalty=0.7, samples=100)
+    config.decode.update(beam_size=20, length_penalty=1.0, samples=100, match_weight=1.0)
     return config

@@ -161,6 +161,7 @@ class DecodeConfig:
     beam_size: int = _number(3, least=1, below=65)
     length_penalty: float = _number(0.0, least=0, below=10)
     samples: int = _number(0, least=0, below=1025)
+    match_weight: float = _number(0.0, least=0, below=10)
     batch_size: int = _number(64, least=1)
 
 

@@ -35,7 +35,10 @@ EARLIER: dict[int, dict[str, dict[str, Any]]] = {
         "custom": _FIRST_RECIPE | _FIRST_CUSTOM,
         "flickr8k_best": _FIRST_RECIPE | _FIRST_FLICKR8K_BEST,
         "coco_best": _FIRST_RECIPE | _FIRST_COCO_BEST,
-        "fine_tune": {"xe.optimizer": "adam", "decode.samples": 0},
+        "fine_tune": {
+            "xe.optimizer": "adam",
+            "decode": {"beam_size": 5, "length_penalty": 0.7, "samples": 0, "match_weight": 0.0},
+        },
     },
 }
 CURRENT = max(EARLIER) + 1

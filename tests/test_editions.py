@@ -27,8 +27,8 @@ def test_an_old_run_gets_the_settings_that_it_began_with(name, old_run):
     if not settings["text.max_words"]:  # Left open, it is taken from the run.
         del began["text.max_words"]
     assert {key: settings[key] for key in began} == began
-    added = "model.nodes", "model.neighbours", "xe.weight_decay_epochs"
-    assert [settings[key] for key in added] == ["states", 0, 0]
+    added = "model.nodes", "model.neighbours", "xe.weight_decay_epochs", "decode.match_weight"
+    assert [settings[key] for key in added] == ["states", 0, 0, 0]
 
 
 def test_a_users_own_settings_hold_over_the_old_ones(old_run, own_registries):

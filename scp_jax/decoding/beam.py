@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from scp_jax.decoding.search import Hypotheses, Search, State, in_groups
 from scp_jax.text.vocabulary import END, PAD, START
@@ -19,20 +19,30 @@ class _Beams(NamedTuple):
     finished_scores: Float[Array, "batch keep"]
 
 
-def beam_search(search: Search, keep: int = 1, length_penalty: float = 0.0) -> Hypotheses:
+def beam_search(
+    search: Search,
+    keep: int = 1,
+    length_penalty: float = 0.0,
+    bonus: Float[Array, "batch vocabulary"] | None = None,
+) -> Hypotheses:
     """The `keep` best captions of each picture, best first.
 
-    A caption's score is its log-probability over its length to the power `length_penalty`.
+    A caption's score is its log-probability, plus the `bonus` of each distinct word, over its
+    length to the power `length_penalty`.
     """
     batch, beams, max_length = search.batch, search.beams, search.max_length
 
-    def can_improve(now: _Beams) -> Array:
+    def can_improve(now: _Beams) -> Bool[Array, " batch"]:
         # A log-probability only falls, so the most that a live caption can score is known.
         bound = now.live.log_probabilities.max(axis=1) / max_length**length_penalty
-        return (now.position < max_length) & jnp.any(bound > now.finished_scores[:, -1])
+        return (now.position < max_length) & (bound > now.finished_scores[:, -1])
 
     def advance(now: _Beams) -> _Beams:
         following, state = search.next_words(now.state, now.live.words, now.last, now.position)
+        if bonus is not None:
+            following += jnp.where(_has(now.live.words, bonus.shape[-1]), 0, bonus[:, None])
+            # A bonus could beat that bound, but only while other pictures keep the search going.
+            following = jnp.where(can_improve(now)[:, None, None], following, -jnp.inf)
         banks = _banks(following, now.live.words, search.required)
         width, going = beams // len(banks), []
         for bank in banks:
@@ -78,7 +88,18 @@ def beam_search(search: Search, keep: int = 1, length_penalty: float = 0.0) -> H
         finished=empty(keep),
         finished_scores=empty(keep).log_probabilities,
     )
-    return search.repeat(can_improve, advance, first).finished
+    found = search.repeat(lambda now: can_improve(now).any(), advance, first).finished
+    if bonus is None:
+        return found
+    gained = jnp.where(_has(found.words, bonus.shape[-1]), bonus[:, None], 0).sum(axis=-1)
+    return found._replace(log_probabilities=found.log_probabilities - gained)
+
+
+def _has(
+    words: Int[Array, "batch beams length"], vocabulary: int
+) -> Bool[Array, "batch beams vocabulary"]:
+    rows, beams, _ = jnp.indices(words.shape, sparse=True)
+    return jnp.zeros((*words.shape[:2], vocabulary), bool).at[rows, beams, words].set(True)
 
 
 def _banks(

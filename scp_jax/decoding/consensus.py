@@ -15,8 +15,17 @@ from scp_jax.text.vocabulary import SPECIAL_TOKENS
 _LEAST_CHANCE = 0.02
 
 
-def most_agreed(candidates: Hypotheses, search: Search, samples: int, keep: int = 1) -> Hypotheses:
-    """The `keep` candidates of each picture that are most like `samples` drawn ones, best first."""
+def most_agreed(
+    candidates: Hypotheses,
+    search: Search,
+    samples: int,
+    keep: int = 1,
+    bonus: Float[Array, "batch candidates"] | float = 0.0,
+) -> Hypotheses:
+    """The `keep` candidates of each picture that are most like `samples` drawn ones, best first.
+
+    `bonus` is added to a candidate's mean similarity.
+    """
 
     def agreement(key: Array) -> Float[Array, "batch candidates"]:
         # Every picture has the same key, so that its caption does not depend on its batch.
@@ -25,8 +34,9 @@ def most_agreed(candidates: Hypotheses, search: Search, samples: int, keep: int 
 
     # A beam's worth at a time, so that more samples need no more memory.
     keys = jax.random.split(jax.random.key(0), -(-samples // search.beams))
-    totals = jax.lax.map(agreement, keys).sum(axis=0)
-    best = jax.lax.top_k(jnp.where(candidates.log_probabilities > -jnp.inf, totals, -1), keep)[1]
+    totals = jax.lax.map(agreement, keys).sum(axis=0) + len(keys) * search.beams * bonus
+    totals = jnp.where(candidates.log_probabilities > -jnp.inf, totals, -jnp.inf)
+    best = jax.lax.top_k(totals, keep)[1]
     return Hypotheses(*(values[jnp.arange(search.batch)[:, None], best] for values in candidates))
 
 

@@ -38,9 +38,10 @@ class PictureCaptioner:
             )
         self.model, self._extractor = model, Extractor(config.extractor, config.precision)
         model.check_features(self._extractor.spec)
-        self._params = model.predictor.prepare(model.params)
+        plain = model.predictor
+        self._params = plain.prepare(model.params)
         self._predictor = functools.cache(
-            lambda kind, output: kind(model.run, model.predictor.devices, output=output)
+            lambda kind, output: kind(model.run, plain.devices, None, output, plain.matcher)
         )
 
     def __call__(

@@ -12,9 +12,12 @@ import numpy as np
 
 from scp_jax import ops
 from scp_jax.config import DecodeConfig
+from scp_jax.data.batch import Pictures
+from scp_jax.data.matcher import Matcher
 from scp_jax.decoding.beam import beam_search
 from scp_jax.decoding.consensus import most_agreed
 from scp_jax.decoding.ensemble import ensemble
+from scp_jax.decoding.matching import Matching
 from scp_jax.decoding.search import Hypotheses, Search
 from scp_jax.inference.policy import Policy, as_captions
 from scp_jax.models.interface import ConceptGraph, Memory
@@ -96,10 +99,11 @@ class Predictor:
         devices: Devices,
         decode: DecodeConfig | None = None,
         output: Output | None = None,
+        matcher: Matcher | None = None,
     ) -> None:
         self.run, self.devices, self.decode = run, devices, decode or run.config.decode
         self.output, self.search = output or Output(), devices.compile_map(self.search_rows)
-        self.convert = jax.jit(self._convert)
+        self.convert, self.matcher = jax.jit(self._convert), matcher
 
     def prepare(self, params: Any) -> Any:
         """Converts the weights for inference, and puts them on the devices."""
@@ -132,9 +136,13 @@ class Predictor:
         beams = max(decode.beam_size, top)
         memory, search = self._begin(params, pictures, beams)
         keep = beams if decode.samples or top else 1
-        hypotheses, attention = beam_search(search, keep, decode.length_penalty), None
+        matching, attention = self._matching(pictures), None
+        hypotheses = beam_search(
+            search, keep, decode.length_penalty, matching.word_bonus() if matching else None
+        )
         if decode.samples and keep > 1:
-            hypotheses = most_agreed(hypotheses, search, decode.samples, keep if top else 1)
+            bonus = matching.caption_bonus(hypotheses) if matching else 0.0
+            hypotheses = most_agreed(hypotheses, search, decode.samples, keep if top else 1, bonus)
         if self.output.attention:
             best = as_captions(hypotheses.words[:, :1])
             attention = Policy(self.run.model, params).score(memory, best).attention
@@ -145,6 +153,14 @@ class Predictor:
             memory.detected and (memory.detected.concepts, memory.detected.confidence),
             attention,
         )
+
+    def _matching(self, pictures: Any) -> Matching | None:
+        if not (self.matcher and self.decode.match_weight):
+            return None
+        # Steering and ensembles wrap the pictures, and put those of this model first.
+        own = pictures if isinstance(pictures, Pictures) else pictures[0]
+        vocabulary = len(self.run.language.vocabulary)
+        return Matching(self.matcher, own.features[:, -1], vocabulary, self.decode.match_weight)
 
     def _alternatives(self, found: Hypotheses) -> list[Alternative]:
         """One picture's captions. In a script without spaces, two may read the same."""
@@ -181,7 +197,7 @@ class EnsemblePredictor(Predictor):
 
     def __init__(self, members: Sequence[Predictor]) -> None:
         first, self._members = members[0], members
-        super().__init__(first.run, first.devices, first.decode)
+        super().__init__(first.run, first.devices, first.decode, matcher=first.matcher)
 
     def _convert(self, params: Any) -> Any:
         return [member._convert(own) for member, own in zip(self._members, params, strict=True)]

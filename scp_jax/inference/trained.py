@@ -34,7 +34,8 @@ class TrainedModel:
         self.trained_on = saved.trained_on
         self.params = dataclasses.replace(saved, run=self.run).params()
         self.index = saved.index()
-        self.predictor = Predictor(self.run, Devices(), output=Output(attention))
+        matcher = self.index.matcher if self.index else None
+        self.predictor = Predictor(self.run, Devices(), None, Output(attention), matcher)
 
     def own_data(self) -> Dataset:
         if self.run_folder is None:

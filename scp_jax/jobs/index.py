@@ -7,15 +7,17 @@ import numpy as np
 from jaxtyping import Int
 
 from scp_jax.config import Config
-from scp_jax.data.caption_index import CONCEPTS_PER_CAPTION, SKETCH, Indexed, unit
+from scp_jax.data.caption_index import CONCEPTS_PER_CAPTION, SKETCH, CaptionIndex, Indexed, unit
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.marks import captions_mark, index_mark
+from scp_jax.data.matcher import fit_matcher
 from scp_jax.data.store import FeatureStore
 from scp_jax.jobs.embed import embed_captions, read_embeddings
 from scp_jax.runtime import hosts
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.prefetching import chunks, prefetch
 from scp_jax.storage.description import Run
+from scp_jax.storage.index_file import as_index
 from scp_jax.text.concepts import concepts_at
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.settings import read_corpus
@@ -54,31 +56,40 @@ def indexed_captions(dataset: Dataset, config: Config) -> dict[str, Sequence[str
 
 
 def build_index(
-    dataset: Dataset, run: Run, store: FeatureStore, earlier: Indexed | None = None
-) -> Indexed:
+    dataset: Dataset, run: Run, store: FeatureStore, earlier: CaptionIndex | None = None
+) -> CaptionIndex:
     """Indexes the training split. The other captions of an `earlier` index stay, while they fit."""
     captions, most = indexed_captions(dataset, run.config), run.config.model.indexed_captions
     marks = {e.name: index_mark(e) for e in dataset.split("train")}
     folder = hosts.together(lambda: embed_captions(captions, run.config, store, hosts.shard()))
     embedded = hosts.together(lambda: FeatureStore(folder))
 
-    def rows(names: list[str]) -> Indexed:
+    def rows(names: list[str]) -> tuple[Indexed, np.ndarray]:
         counts = [len(captions[name]) for name in names]
         texts = (text for name in names for text in captions[name])
         pooled = np.array([own.features[-1] for own in store.read_regions(names)])
         corpus = read_corpus({name: captions[name] for name in names}, run.config.text)
-        return Indexed(
+        indexed = Indexed(
             unit(read_embeddings(texts, embedded)).astype(np.float16),
             _concepts(corpus, run.language.concepts),
             unit(pooled[:, :SKETCH]).astype(np.float16).repeat(counts, axis=0),
             np.array([marks[name] for name in names], np.uint64).repeat(counts),
         )
+        return indexed, unit(pooled).sum(axis=0)
 
-    parts = hosts.together(lambda: list(prefetch(rows, chunks(captions, 64))))
+    read = hosts.together(lambda: list(prefetch(rows, chunks(captions, 64))))
+    parts = [part for part, _ in read]
+    own = np.concatenate([part.marks for part in parts])
     if earlier:
-        others = ~np.isin(earlier.marks, np.concatenate([part.marks for part in parts]))
-        parts.append(Indexed(*(column[others] for column in earlier)))
-    return Indexed(*(np.concatenate(column)[:most] for column in zip(*parts, strict=True)))
+        others = ~np.isin(earlier.captions.marks, own)
+        parts.append(Indexed(*(column[others] for column in earlier.expanded())))
+    whole = Indexed(*(np.concatenate(column)[:most] for column in zip(*parts, strict=True)))
+    if run.config.data.text_only:  # It has no images whose mean the matcher could take off.
+        return as_index(whole, run)
+    centre = np.sum([total for _, total in read], axis=0) / len(captions)
+    return as_index(
+        whole, run, fit_matcher(whole.vectors, whole.concepts, len(own), centre, run.language)
+    )
 
 
 def _concepts(corpus: Corpus, concepts: Sequence[str]) -> Int[np.ndarray, "captions most"]:

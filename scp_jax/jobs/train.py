@@ -9,7 +9,14 @@ from pathlib import Path
 import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from scp_jax.config import CAPTION_STAGES, STAGE_TITLES, Config, DataConfig, ExtractorConfig
+from scp_jax.config import (
+    CAPTION_STAGES,
+    STAGE_TITLES,
+    Config,
+    DataConfig,
+    DecodeConfig,
+    ExtractorConfig,
+)
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.inputs import Inputs
 from scp_jax.data.loader import Loader
@@ -28,7 +35,7 @@ from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.files import digest
 from scp_jax.runtime.gcs import location
 from scp_jax.storage.checkpoints import Progress
-from scp_jax.storage.index_file import as_index, write_index
+from scp_jax.storage.index_file import write_index
 from scp_jax.storage.results import Results, StageResult
 from scp_jax.storage.run_folder import RunFolder
 from scp_jax.storage.saved_model import open_model
@@ -41,6 +48,8 @@ from scp_jax.training.stage import Stage, Validation
 from scp_jax.training.stages import STAGES
 
 log = logging.getLogger(__name__)
+
+_VALIDATION_BEAMS = 5
 
 
 def train_run(config: Config, workdir: Path) -> dict[str, StageResult]:
@@ -78,9 +87,8 @@ def _prepare(setup: Setup) -> tuple[Setup, Inputs]:
     data = hosts.together(lambda: _record(setup, dataset, entries))
     index = setup.index
     if run.config.model.neighbours and data.pictures != before.pictures:
-        indexed = build_index(dataset, run, store, index.expanded() if index else None)
-        hosts.on_first(lambda: write_index(folder.path, indexed))
-        index = as_index(indexed, run)
+        index = built = build_index(dataset, run, store, index)
+        hosts.on_first(lambda: write_index(folder.path, built))
     hosts.on_first(lambda: data.write(folder.path))
     hosts.on_first(lambda: folder.write(run))
     hosts.check_alike(
@@ -127,9 +135,9 @@ def _train_stages(setup: Setup, inputs: Inputs) -> dict[str, StageResult]:
         f"{len(run.language.vocabulary):,} words, {len(run.language.concepts):,} concepts, "
         f"{len(run.language.lexicon):,} concept pairs."
     )
-    # Drawing `decode.samples` after every epoch would outlast the training.
-    plain = Predictor(run, devices, replace(decode, samples=0))
-    final = Predictor(run, devices) if decode.samples else plain
+    plain = final = Predictor(run, devices, _for_validation(decode))
+    if plain.decode != decode:
+        final = Predictor(run, devices, matcher=setup.index.matcher if setup.index else None)
     validation = Validation(setup.dataset.split("val"), inputs, plain)
     results: dict[str, StageResult] = {}
     for name, stage in STAGES.items():
@@ -144,6 +152,13 @@ def _train_stages(setup: Setup, inputs: Inputs) -> dict[str, StageResult]:
     if not results:
         raise UserError(NO_EPOCHS)
     return results
+
+
+def _for_validation(decode: DecodeConfig) -> DecodeConfig:
+    """A plain search. Samples after each epoch would outlast the training."""
+    # Matching wants many captions to choose from, which a plain search has no use for.
+    beams = min(decode.beam_size, _VALIDATION_BEAMS) if decode.match_weight else decode.beam_size
+    return replace(decode, beam_size=beams, samples=0, match_weight=0.0)
 
 
 def _train(stage: Stage, setup: Setup, validation: Validation) -> None:

@@ -81,7 +81,7 @@ def write_exported(
         with files.atomic_writer(draft / WEIGHTS) as file:
             file.write(safetensors.numpy.save(weights))
         if index:
-            index_file.write_index(draft, index.expanded(), compressed=half)
+            index_file.write_index(draft, index, compressed=half)
         files.write_text(draft / "README.md", card)
         files.write_json(draft / TRAINED_ON, sorted(trained_on), indent=None)
         portable = dataclasses.replace(run, config=_without_paths(run.config))

@@ -94,3 +94,37 @@ def test_it_stops_once_no_live_caption_can_win():
     jax.block_until_ready(beam_search(markov.search(table, 3, watch)))
     jax.effects_barrier()
     assert sorted(positions) == [0, 1]
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def find_favouring(table, bonus, beams, keep):
+    return beam_search(markov.search(table, beams), keep, 1.0, bonus)
+
+
+@settings(max_examples=40)
+@given(seeds)
+def test_a_bonus_counts_once_for_a_word_and_is_no_part_of_the_probability(seed):
+    table, bonus = markov.chain(seed, pictures=2), np.zeros((2, markov.WORDS.stop), np.float32)
+    bonus[:, markov.WORDS] = 3 * np.random.default_rng(seed).normal(size=(2, 3))
+    # Until it has as many captions as it is to keep, the search cannot stop.
+    found = find_favouring(table, bonus, EVERY_CAPTION, EVERY_CAPTION)
+    for row, gains in enumerate(bonus):
+        captions = markov.all_captions(table[row])
+        scores = {c: (own + gains[[*{*c}]].sum()) / len(c) for c, own in captions.items()}
+        best = sorted(scores, key=scores.get, reverse=True)[:3]
+        assert [markov.unpadded(words) for words in np.asarray(found.words[row, :3])] == best
+        expected = [captions[c] for c in best]
+        np.testing.assert_allclose(found.log_probabilities[row, :3], expected, atol=1e-4)
+
+
+def test_with_a_bonus_a_caption_does_not_depend_on_its_batch():
+    table = np.full_like(markov.chain(0, pictures=2), -9)
+    first, second, _ = markov.WORDS
+    # The first picture is done after one word, but a large bonus waits behind its third.
+    table[0, START, START, first] = table[0, START, first, END] = -0.1
+    table[0, ..., second], table[0, first, first, second] = -99, -1
+    table[0, START, first, first], table[1, ..., END] = -1, -99
+    bonus = np.zeros((2, markov.WORDS.stop), np.float32)
+    bonus[:, second] = 50
+    alone, together = (find_favouring(table[:n], bonus[:n], 2, 1).words[0] for n in (1, 2))
+    np.testing.assert_array_equal(alone, together)

@@ -60,3 +60,13 @@ def test_an_empty_place_in_the_beam_is_never_chosen():
     beam = Hypotheses(words, np.array([[-9.0, -np.inf]]))
     chosen = most_agreed(jax.device_put(beam), markov.search(markov.chain(0), 50), 50)
     assert markov.unpadded(chosen.words[0, 0]) == (900, END)
+
+
+def test_a_bonus_is_worth_as_much_as_that_mean_similarity():
+    table = np.full_like(markov.chain(0), -50)
+    table[..., 5], table[:, :, 5, END] = 0, 20  # Every sample is the one word 5.
+    words = np.array([[padded([5], 4), padded([6], 4)]])
+    beam = jax.device_put(Hypotheses(words, np.zeros((1, 2))))
+    for bonus, chosen in ((0.24, 5), (0.26, 6)):  # One word has one of the four orders of n-gram.
+        found = most_agreed(beam, markov.search(table, 4), 10, bonus=np.array([[0, bonus]]))
+        assert found.words[0, 0, 0] == chosen

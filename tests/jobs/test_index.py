@@ -10,8 +10,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scp_jax.data.annotations.read import read_annotations
 from scp_jax.data.caption_index import unit
 from scp_jax.data.inputs import Inputs, stack_pictures
+from scp_jax.data.matcher import fit_matcher
 from scp_jax.data.store import FeatureStore
+from scp_jax.inference.captioning import PictureCaptioner
+from scp_jax.inference.trained import TrainedModel
 from scp_jax.jobs.embed import read_embeddings
+from scp_jax.jobs.evaluate import evaluate_split
 from scp_jax.storage.saved_model import open_model
 from scp_jax.storage.training_data import TrainingData
 from scp_jax.text.tokenizer import tokenize
@@ -21,6 +25,7 @@ from tests.support.towers import stand_in_towers, vector
 RETRIEVING = (
     *TINY, "--config.model.nodes=words", "--config.model.neighbours=1024",
     "--config.extractor.pooled_vector=true", "--config.model.hub_penalty=0.5",
+    "--config.decode.match_weight=3", "--config.decode.samples=4",
 )  # fmt: skip
 
 
@@ -66,6 +71,40 @@ def test_a_picture_retrieves_the_nearest_training_captions_but_its_own(run):
         others = map(tokenize, texts[:15])  # The root of the 240 in the index.
         has = [[concept in words for concept in saved.run.language.concepts] for words in others]
         assert_allclose(shares, np.mean(has, axis=0), atol=3e-4)
+
+
+def test_the_matcher_knows_the_training_split_alone(run):
+    saved, training = open_model(str(run)), read_annotations([run / "scenes"]).split("train")
+    stored = FeatureStore(run / "features").read_regions([e.name for e in training])
+    centre = unit(np.array([own.features[-1] for own in stored])).mean(axis=0)
+    vectors, concepts, *_ = (index := saved.index()).captions
+    expected = fit_matcher(vectors, concepts, len(vectors), centre, saved.run.language)
+    for found, wanted in zip(index.matcher, expected, strict=True):
+        assert_allclose(found, wanted, atol=1e-4)
+
+
+def test_every_way_to_caption_matches(run):
+    dataset = read_annotations([run / "scenes"])
+    plain, model = (TrainedModel(str(run), changes={"decode.match_weight": w}) for w in (0, 3))
+    before, alone, together = (
+        evaluate_split(models, "test", dataset, is_own=True)
+        for models in ([plain], [model], [model, model])
+    )
+    captions = [p.caption for p in alone.predictions]
+    assert captions != [p.caption for p in before.predictions]
+    assert captions == [p.caption for p in together.predictions]
+    stored = read_json(run / "captions" / f"{model.stage}-test.json")
+    assert captions == [row["caption"] for row in stored]
+
+    files = [run / "scenes/images" / example.name for example in alone.examples]
+    unsaid = next(w for w in model.run.language.vocabulary[::-1] if w not in " ".join(captions))
+    captioner = PictureCaptioner(model)
+    assert [p.caption for p in captioner(files)] == captions
+    steered, unmatched = (
+        [p.caption for p in own(files, unwanted=[unsaid])]
+        for own in (captioner, PictureCaptioner(plain))
+    )
+    assert steered != unmatched
 
 
 def test_a_model_credits_coco_if_any_forebear_is_the_bundled_one(cli, run, tmp_path):
