@@ -58,9 +58,11 @@ def fit_matcher(
     fitted = has[:own] @ vectors
     centre = fitted.mean(axis=0)
     length = np.sqrt(fitted.var(axis=0).sum()) or 1
-    parts = vectors / length, centre / length, image_centre, whitening
+    # An inherited word gets no help, or it would come back where the run's captions use another.
+    used = has[:own].sum(axis=0) > 0
+    parts = vectors[used] / length, centre / length, image_centre, whitening
     # Rounded as the file holds them, so that a run and its export choose the same captions.
-    return Matcher(words, *(part.astype(np.float16) for part in parts))
+    return Matcher(words[used], *(part.astype(np.float16) for part in parts))
 
 
 def _words_of(

@@ -63,7 +63,8 @@ def _take_matcher(arrays: dict[str, np.ndarray], run: Run) -> Matcher | None:
     matcher = Matcher(**{name.removeprefix(_MATCHER): arrays.pop(name) for name in names})
     count, width = matcher.words.size, run.features.channels
     shapes = [(count,), (count, width), (width,), (width,), (width, width)]
-    if [x.shape for x in matcher] != shapes or matcher.words.max() >= len(run.language.vocabulary):
+    known = (matcher.words < len(run.language.vocabulary)).all()
+    if [x.shape for x in matcher] != shapes or not known:
         raise ValueError(_MISMATCH)
     return matcher
 

@@ -22,13 +22,13 @@ def test_the_fit_equals_least_squares_on_repeated_captions(own, inherited):
     embeddings, concepts = random_captions(own + inherited)
     matcher = fit_matcher(embeddings, concepts, own, np.zeros(WIDTH), LANGUAGE)
     words = [VOCABULARY[word] for word in matcher.words]
-    assert words == ["dog", "hot", "red", "ball", "unseen"]
+    assert words == ["dog", "hot", "red", "ball"]
 
     texts = [" ".join(LANGUAGE.concepts[n] for n in row if n >= 0).split() for row in concepts]
     has = np.array([[word in text for word in words] for text in texts], float)
     rows = [*range(own)] * max(1, inherited // own) + [*range(own, own + inherited)]
-    inputs = np.block([[has[rows], np.ones((len(rows), 1))], [2**0.5 * np.eye(5, 6)]])
-    targets = np.vstack([embeddings[rows], np.zeros((5, WIDTH))])
+    inputs = np.block([[has[rows], np.ones((len(rows), 1))], [2**0.5 * np.eye(4, 5)]])
+    targets = np.vstack([embeddings[rows], np.zeros((4, WIDTH))])
     vectors = np.linalg.lstsq(inputs, targets)[0][:-1]
     covariance = np.cov(embeddings[rows].T)
     metric = np.linalg.inv(np.eye(WIDTH) + covariance / (4 * np.diag(covariance).mean()))
@@ -41,9 +41,17 @@ def test_the_fit_equals_least_squares_on_repeated_captions(own, inherited):
     assert_allclose(matcher.caption_centre, has[:own].mean(axis=0) @ matcher.vectors, atol=2e-3)
 
 
+def test_a_word_that_only_inherited_captions_have_is_left_out():
+    embeddings, concepts = random_captions(40)
+    concepts[:10, 0] = -1
+    matcher = fit_matcher(embeddings, concepts, 10, np.zeros(WIDTH), LANGUAGE)
+    assert [VOCABULARY[word] for word in matcher.words] == ["dog", "hot", "red"]
+
+
+@pytest.mark.parametrize("concept", [0, -1])
 @pytest.mark.parametrize("count", [1, 5])
-def test_captions_that_are_all_alike_favour_no_word(count):
-    concepts = np.zeros((count, 1), int)
+def test_captions_that_are_all_alike_favour_no_word(count, concept):
+    concepts = np.full((count, 1), concept)
     matcher = fit_matcher(np.ones((count, WIDTH)), concepts, count, np.ones(WIDTH), LANGUAGE)
     assert all(np.isfinite(part).all() for part in matcher)
     assert not matcher.vectors.any()
