@@ -38,12 +38,10 @@ def main() -> None:
     chosen = dataset.with_examples(dataset.split("test")[:PICTURES])
     store, chosen = prepare_features(chosen, config, Path())
     references = [example.captions for example in chosen.examples]
-    index = saved.index()
-    matcher = index.matcher if index else None
-    predictor = SteeredPredictor(saved.run, Devices(jax.devices()[:1]), matcher=matcher)
+    predictor = SteeredPredictor(saved.run, Devices(jax.devices()[:1]), matcher=saved.matcher())
     params = predictor.prepare(saved.params())
     names = [example.name for example in chosen.examples]
-    pictures = Inputs(store, index=index)(names, len(names))
+    pictures = Inputs(store, index=saved.index())(names, len(names))
 
     def caption(title: str, wanted: list[list[str]], unwanted: list[list[str]]) -> list[str]:
         asked = list(zip(wanted, unwanted, strict=True))

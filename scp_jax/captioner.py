@@ -65,12 +65,14 @@ class Captioner:
         stage: str | None = None,
         beam: int | None = None,
         samples: int | None = None,
+        match_weight: float | None = None,
         detections: PathLike | None = None,
     ) -> "Captioner":
         """Loads a run folder, an exported folder or a Hub name; by default the bundled model."""
         changes = {
             "decode.beam_size": beam,
             "decode.samples": samples,
+            "decode.match_weight": match_weight,
             "data.detections": detections,
         }
         return cls(PictureCaptioner(TrainedModel(str(model), stage, changes)))

@@ -26,7 +26,12 @@ def run(options: argparse.Namespace) -> int:
     from scp_jax.jobs.embed import embed_captions
     from scp_jax.jobs.extract import prepare_features
     from scp_jax.jobs.fine_tune import find_start
-    from scp_jax.jobs.index import check_retrieval, indexed_captions
+    from scp_jax.jobs.index import (
+        check_retrieval,
+        indexed_captions,
+        matching_if_possible,
+        needs_index,
+    )
     from scp_jax.runtime import hosts
     from scp_jax.storage.run_folder import RunFolder
     from scp_jax.storage.saved_model import training_data
@@ -38,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
         training_data(folder, whole)  # An old run's is worked out from its store as it is now.
     with stopping.on_request():
         store, dataset = prepare_features(whole, config, workdir, shard)
-        if config.model.neighbours:
+        if needs_index(matching_if_possible(config)):
             captions, own = indexed_captions(whole, config), shard or hosts.shard()
             hosts.together(lambda: embed_captions(captions, config, store, own))
     which = f" of shard {options.shard}" if shard else ""

@@ -59,6 +59,11 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help="sample N captions, and choose the beam's caption that is most like them",
     )
     parser.add_argument(
+        "--match-weight",
+        metavar="W",
+        help="how much a caption's match with the image counts; 0 turns it off",
+    )
+    parser.add_argument(
         "--detections",
         type=path,
         metavar="FILE",
@@ -67,8 +72,12 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 
 def read_model_options(options: argparse.Namespace) -> dict[str, object]:
-    decode = {"decode.beam_size": options.beam, "decode.samples": options.samples}
-    return decode | {"data.detections": options.detections}
+    return {
+        "decode.beam_size": options.beam,
+        "decode.samples": options.samples,
+        "decode.match_weight": options.match_weight,
+        "data.detections": options.detections,
+    }
 
 
 def path(text: str) -> Path:

@@ -8,8 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Float16, Int, UInt64
 
-from scp_jax.data.matcher import Matcher
-
 SKETCH = 32  # This many channels of a pooled vector tell a picture from others.
 # Rounding and a new JPEG keep two sketches' cosine above this. Other photos stay near 0.9 or below.
 _SAME_PICTURE = 0.98
@@ -38,7 +36,6 @@ class CaptionIndex:
     # If the index is compressed, its vectors are coordinates in this, and faster to search.
     basis: Float[np.ndarray, "components width"] | None = None
     hub_penalty: float = 0.0
-    matcher: Matcher | None = None  # A model that learned from text alone has none.
 
     def expanded(self) -> Indexed:
         """The captions, with vectors as wide as the text tower's."""

@@ -12,6 +12,7 @@ from scp_jax.text.language import Language
 _RIDGE = 2.0  # In captions: a word that only so many have keeps half of its vector.
 # Whitening damps the directions in which texts vary over this many times more than on average.
 _LOUD = 4.0
+_FEW_CAPTIONS = 1875  # A decoder that has learned from more needs less help.
 
 
 class Matcher(NamedTuple):
@@ -25,6 +26,7 @@ class Matcher(NamedTuple):
     caption_centre: Float[np.ndarray, " width"]
     image_centre: Float[np.ndarray, " width"]
     whitening: Float[np.ndarray, "width width"]
+    strength: Float[np.ndarray, ""]  # How much it counts beside the decoder, from 0 to 1.
 
 
 def fit_matcher(
@@ -60,7 +62,8 @@ def fit_matcher(
     length = np.sqrt(fitted.var(axis=0).sum()) or 1
     # An inherited word gets no help, or it would come back where the run's captions use another.
     used = has[:own].sum(axis=0) > 0
-    parts = vectors[used] / length, centre / length, image_centre, whitening
+    strength = np.array(min(1, (_FEW_CAPTIONS / own) ** 0.5))
+    parts = vectors[used] / length, centre / length, image_centre, whitening, strength
     # Rounded as the file holds them, so that a run and its export choose the same captions.
     return Matcher(words[used], *(part.astype(np.float16) for part in parts))
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from scp_jax.decoding.search import Hypotheses, Search, State, in_groups
+from scp_jax.decoding.search import Hypotheses, Search, State, has_words, in_groups
 from scp_jax.text.vocabulary import END, PAD, START
 
 
@@ -40,7 +40,7 @@ def beam_search(
     def advance(now: _Beams) -> _Beams:
         following, state = search.next_words(now.state, now.live.words, now.last, now.position)
         if bonus is not None:
-            following += jnp.where(_has(now.live.words, bonus.shape[-1]), 0, bonus[:, None])
+            following += jnp.where(has_words(now.live.words, bonus.shape[-1]), 0, bonus[:, None])
             # A bonus could beat that bound, but only while other pictures keep the search going.
             following = jnp.where(can_improve(now)[:, None, None], following, -jnp.inf)
         banks = _banks(following, now.live.words, search.required)
@@ -91,15 +91,8 @@ def beam_search(
     found = search.repeat(lambda now: can_improve(now).any(), advance, first).finished
     if bonus is None:
         return found
-    gained = jnp.where(_has(found.words, bonus.shape[-1]), bonus[:, None], 0).sum(axis=-1)
+    gained = jnp.where(has_words(found.words, bonus.shape[-1]), bonus[:, None], 0).sum(axis=-1)
     return found._replace(log_probabilities=found.log_probabilities - gained)
-
-
-def _has(
-    words: Int[Array, "batch beams length"], vocabulary: int
-) -> Bool[Array, "batch beams vocabulary"]:
-    rows, beams, _ = jnp.indices(words.shape, sparse=True)
-    return jnp.zeros((*words.shape[:2], vocabulary), bool).at[rows, beams, words].set(True)
 
 
 def _banks(

@@ -59,6 +59,13 @@ def is_word(ids: Int[Array, "*shape"]) -> Bool[Array, "*shape"]:
     return ids >= len(SPECIAL_TOKENS)
 
 
+def has_words(
+    words: Int[Array, "batch beams length"], vocabulary: int
+) -> Bool[Array, "batch beams vocabulary"]:
+    rows, beams, _ = jnp.indices(words.shape, sparse=True)
+    return jnp.zeros((*words.shape[:2], vocabulary), bool).at[rows, beams, words].set(True)
+
+
 def allowed_words(
     positions: Int[Array, "*shape"], vocabulary: int, max_length: int
 ) -> Bool[Array, "*shape vocabulary"]:

@@ -155,12 +155,14 @@ class Predictor:
         )
 
     def _matching(self, pictures: Any) -> Matching | None:
-        if not (self.matcher and self.decode.match_weight):
+        if not self.matcher:
             return None
-        # Steering and ensembles wrap the pictures, and put those of this model first.
-        own = pictures if isinstance(pictures, Pictures) else pictures[0]
-        vocabulary = len(self.run.language.vocabulary)
-        return Matching(self.matcher, own.features[:, -1], vocabulary, self.decode.match_weight)
+        pooled, vocabulary = self._own(pictures).features[:, -1], len(self.run.language.vocabulary)
+        return Matching(self.matcher, pooled, vocabulary, self.decode.match_weight)
+
+    def _own(self, pictures: Any) -> Pictures:
+        """The part of the input that is this model's pictures."""
+        return Pictures(*pictures)
 
     def _alternatives(self, found: Hypotheses) -> list[Alternative]:
         """One picture's captions. In a script without spaces, two may read the same."""
@@ -201,6 +203,9 @@ class EnsemblePredictor(Predictor):
 
     def _convert(self, params: Any) -> Any:
         return [member._convert(own) for member, own in zip(self._members, params, strict=True)]
+
+    def _own(self, pictures: Sequence[Pictures]) -> Pictures:
+        return pictures[0]
 
     def _begin(self, params: Any, pictures: Any, beams: int) -> tuple[Memory, Search]:
         members = zip(self._members, params, pictures, strict=True)

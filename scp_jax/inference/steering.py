@@ -77,6 +77,9 @@ def _known(texts: Iterable[str], vocabulary: Sequence[str]) -> list[str]:
 class SteeredPredictor(Predictor):
     """Beam search that takes a `Steering` with each picture."""
 
+    def _own(self, pictures: tuple[Pictures, Steering]) -> Pictures:
+        return pictures[0]
+
     def _begin(
         self, params: Any, pictures: tuple[Pictures, Steering], beams: int
     ) -> tuple[Memory, Search]:

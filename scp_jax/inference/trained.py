@@ -32,10 +32,9 @@ class TrainedModel:
         self.run = dataclasses.replace(saved.run, config=changed(saved.run.config, given))
         self.name, self.stage, self.run_folder = name, saved.stage, saved.run_folder
         self.trained_on = saved.trained_on
-        self.params = dataclasses.replace(saved, run=self.run).params()
-        self.index = saved.index()
-        matcher = self.index.matcher if self.index else None
-        self.predictor = Predictor(self.run, Devices(), None, Output(attention), matcher)
+        saved = dataclasses.replace(saved, run=self.run)
+        self.params, self.index = saved.params(), saved.index()
+        self.predictor = Predictor(self.run, Devices(), None, Output(attention), saved.matcher())
 
     def own_data(self) -> Dataset:
         if self.run_folder is None:

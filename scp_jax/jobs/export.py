@@ -71,7 +71,8 @@ def export(workdir: str, target: Path, stage: str | None = None, half: bool = Fa
     if not (trained_on := saved.trained_on()).isdisjoint(open_model(BUNDLED).trained_on()):
         card += _CREDIT
     notes = {"stage": saved.stage, "scores": scores}
-    write_exported(target, run, saved.params(), saved.index(), trained_on, notes, card, half)
+    parts = saved.params(), saved.index(), saved.matcher()
+    write_exported(target, run, *parts, trained_on, notes, card, half)
     if Path(weights := run.config.extractor.weights).is_absolute():
         log.warning("The model needs %s. Elsewhere, set that path in its config.json.", weights)
     return saved.stage

@@ -1,4 +1,4 @@
-"""Builds the index of training captions from which a model retrieves its concepts."""
+"""Builds the index of training captions from which a model retrieves, and fits its matcher."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int
 
-from scp_jax.config import Config
+from scp_jax.config import Config, changed
 from scp_jax.data.caption_index import CONCEPTS_PER_CAPTION, SKETCH, CaptionIndex, Indexed, unit
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.marks import captions_mark, index_mark
-from scp_jax.data.matcher import fit_matcher
+from scp_jax.data.matcher import Matcher, fit_matcher
 from scp_jax.data.store import FeatureStore
 from scp_jax.jobs.embed import embed_captions, read_embeddings
 from scp_jax.runtime import hosts
@@ -24,15 +24,29 @@ from scp_jax.text.settings import read_corpus
 from scp_jax.vision.siglip import RELEASES
 
 
+def needs_index(config: Config) -> bool:
+    return bool(config.model.neighbours or config.decode.match_weight)
+
+
+def matching_if_possible(config: Config) -> Config:
+    """Turns matching off without a text tower, or without images whose mean it could take off."""
+    if _shares_space_with_text(config) and not config.data.text_only:
+        return config
+    return changed(config, {"decode.match_weight": 0})
+
+
+def _shares_space_with_text(config: Config) -> bool:
+    return config.extractor.name in RELEASES and config.extractor.pooled_vector
+
+
 def check_retrieval(config: Config) -> None:
-    extractor = config.extractor
-    if config.model.neighbours and not (extractor.name in RELEASES and extractor.pooled_vector):
+    if config.model.neighbours and not _shares_space_with_text(config):
         raise UserError(
             "model.neighbours retrieves captions with the extractor's text tower and pooled "
             f"vector. Set extractor.name to {' or '.join(RELEASES)} and extractor.pooled_vector "
             "to true, or model.neighbours to 0."
         )
-    if config.data.text_only and (extractor.grid or not config.model.neighbours):
+    if config.data.text_only and (config.extractor.grid or not config.model.neighbours):
         start = config.model.start_from
         raise UserError(
             "Training from text alone needs a model that retrieves captions and reads no regions. "
@@ -57,7 +71,7 @@ def indexed_captions(dataset: Dataset, config: Config) -> dict[str, Sequence[str
 
 def build_index(
     dataset: Dataset, run: Run, store: FeatureStore, earlier: CaptionIndex | None = None
-) -> CaptionIndex:
+) -> tuple[CaptionIndex, Matcher | None]:
     """Indexes the training split. The other captions of an `earlier` index stay, while they fit."""
     captions, most = indexed_captions(dataset, run.config), run.config.model.indexed_captions
     marks = {e.name: index_mark(e) for e in dataset.split("train")}
@@ -84,12 +98,11 @@ def build_index(
         others = ~np.isin(earlier.captions.marks, own)
         parts.append(Indexed(*(column[others] for column in earlier.expanded())))
     whole = Indexed(*(np.concatenate(column)[:most] for column in zip(*parts, strict=True)))
-    if run.config.data.text_only:  # It has no images whose mean the matcher could take off.
-        return as_index(whole, run)
+    if not run.config.decode.match_weight:
+        return as_index(whole, run), None
     centre = np.sum([total for _, total in read], axis=0) / len(captions)
-    return as_index(
-        whole, run, fit_matcher(whole.vectors, whole.concepts, len(own), centre, run.language)
-    )
+    matcher = fit_matcher(whole.vectors, whole.concepts, len(own), centre, run.language)
+    return as_index(whole, run), matcher
 
 
 def _concepts(corpus: Corpus, concepts: Sequence[str]) -> Int[np.ndarray, "captions most"]:

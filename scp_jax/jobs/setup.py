@@ -12,7 +12,7 @@ from scp_jax.data.objects import DetectedObjects, ObjectSource
 from scp_jax.data.sources import load_dataset
 from scp_jax.jobs import fine_tune, held_out
 from scp_jax.jobs.extract import feature_spec
-from scp_jax.jobs.index import check_retrieval
+from scp_jax.jobs.index import check_retrieval, matching_if_possible
 from scp_jax.metrics.scores import VALIDATION_METRICS
 from scp_jax.models.build import build_model
 from scp_jax.runtime.errors import UserError, choose
@@ -48,7 +48,7 @@ def set_up(config: Config, workdir: Path) -> Setup:
     """Reads the annotations, counts their words, and checks both against the run folder."""
     config, start = fine_tune.find_start(config, workdir)
     check_names(config)
-    folder = RunFolder(workdir)
+    config, folder = matching_if_possible(config), RunFolder(workdir)
     begun = folder.read() if folder.begun_stages() else None
     if not (begun or any(getattr(config, name).epochs for name in CAPTION_STAGES)):
         raise UserError(NO_EPOCHS)

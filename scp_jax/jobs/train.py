@@ -17,16 +17,18 @@ from scp_jax.config import (
     DecodeConfig,
     ExtractorConfig,
 )
+from scp_jax.data.caption_index import CaptionIndex
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.inputs import Inputs
 from scp_jax.data.loader import Loader
 from scp_jax.data.sources import with_absolute_paths
+from scp_jax.data.store import FeatureStore
 from scp_jax.inference.prediction import Predictor
 from scp_jax.jobs import held_out
 from scp_jax.jobs.evaluate import score_stage
 from scp_jax.jobs.extract import prepare_features
 from scp_jax.jobs.fine_tune import grown
-from scp_jax.jobs.index import build_index
+from scp_jax.jobs.index import build_index, needs_index
 from scp_jax.jobs.setup import NO_EPOCHS, Setup, set_up, training_captions
 from scp_jax.models.build import Params, initial_params
 from scp_jax.runtime import hosts, stopping
@@ -34,6 +36,7 @@ from scp_jax.runtime.devices import Devices
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.files import digest
 from scp_jax.runtime.gcs import location
+from scp_jax.storage import matcher_file
 from scp_jax.storage.checkpoints import Progress
 from scp_jax.storage.index_file import write_index
 from scp_jax.storage.results import Results, StageResult
@@ -85,10 +88,7 @@ def _prepare(setup: Setup) -> tuple[Setup, Inputs]:
     for name in STAGES:
         hosts.on_first(folder.checkpoints(name).set_aside_damaged)
     data = hosts.together(lambda: _record(setup, dataset, entries))
-    index = setup.index
-    if run.config.model.neighbours and data.pictures != before.pictures:
-        index = built = build_index(dataset, run, store, index)
-        hosts.on_first(lambda: write_index(folder.path, built))
+    index = _update_index(setup, dataset, store, data.pictures != before.pictures)
     hosts.on_first(lambda: data.write(folder.path))
     hosts.on_first(lambda: folder.write(run))
     hosts.check_alike(
@@ -97,6 +97,23 @@ def _prepare(setup: Setup) -> tuple[Setup, Inputs]:
     )
     prepared = replace(setup, dataset=dataset, corpus=corpus, data=data, index=index)
     return prepared, Inputs(store, setup.objects, index, run.config.data.text_noise)
+
+
+def _update_index(
+    setup: Setup, dataset: Dataset, store: FeatureStore, has_new_pictures: bool
+) -> CaptionIndex | None:
+    """Stores the index and the matcher that the run uses, and returns the index."""
+    config, folder = setup.run.config, setup.folder.path
+    lacks_matcher = config.decode.match_weight and not (folder / matcher_file.FILE).exists()
+    if not (needs_index(config) and (has_new_pictures or lacks_matcher)):
+        return setup.index
+    index, matcher = build_index(dataset, setup.run, store, setup.index)
+    if matcher:
+        hosts.on_first(lambda: matcher_file.write_matcher(folder, matcher))
+    if not config.model.neighbours:
+        return None
+    hosts.on_first(lambda: write_index(folder, index))
+    return index
 
 
 def _record(setup: Setup, dataset: Dataset, entries: held_out.Entries) -> TrainingData:
@@ -137,7 +154,8 @@ def _train_stages(setup: Setup, inputs: Inputs) -> dict[str, StageResult]:
     )
     plain = final = Predictor(run, devices, _for_validation(decode))
     if plain.decode != decode:
-        final = Predictor(run, devices, matcher=setup.index.matcher if setup.index else None)
+        matcher = hosts.together(lambda: matcher_file.read_matcher(setup.folder.path, run))
+        final = Predictor(run, devices, matcher=matcher)
     validation = Validation(setup.dataset.split("val"), inputs, plain)
     results: dict[str, StageResult] = {}
     for name, stage in STAGES.items():
@@ -156,8 +174,10 @@ def _train_stages(setup: Setup, inputs: Inputs) -> dict[str, StageResult]:
 
 def _for_validation(decode: DecodeConfig) -> DecodeConfig:
     """A plain search. Samples after each epoch would outlast the training."""
-    # Matching wants many captions to choose from, which a plain search has no use for.
-    beams = min(decode.beam_size, _VALIDATION_BEAMS) if decode.match_weight else decode.beam_size
+    if not (decode.samples or decode.match_weight):
+        return decode
+    # Those two want many captions to choose from, which a plain search has no use for.
+    beams = min(decode.beam_size, _VALIDATION_BEAMS)
     return replace(decode, beam_size=beams, samples=0, match_weight=0.0)
 
 

@@ -14,14 +14,16 @@ from safetensors import SafetensorError
 
 from scp_jax.config import Config, DataConfig, changed
 from scp_jax.data.caption_index import CaptionIndex
+from scp_jax.data.matcher import Matcher
 from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError, some_of
-from scp_jax.storage import index_file
+from scp_jax.storage import index_file, matcher_file
 from scp_jax.storage.description import PARTS, Run, read_description, write_description
 
 FORMAT_VERSION = 2
 HEADER, WEIGHTS, TRAINED_ON = "model.json", "weights.safetensors", "trained_on.json"
-FILES = (HEADER, WEIGHTS, TRAINED_ON, index_file.FILE, *(f"{name}.json" for name in PARTS))
+_OPTIONAL = index_file.FILE, matcher_file.FILE
+FILES = (HEADER, WEIGHTS, TRAINED_ON, *_OPTIONAL, *(f"{name}.json" for name in PARTS))
 _RESTORE = "Copy, download or export the model again."
 
 
@@ -66,6 +68,7 @@ def write_exported(
     run: Run,
     params: Any,
     index: CaptionIndex | None,
+    matcher: Matcher | None,
     trained_on: Iterable[str],
     notes: Mapping[str, Any],
     card: str,
@@ -82,6 +85,8 @@ def write_exported(
             file.write(safetensors.numpy.save(weights))
         if index:
             index_file.write_index(draft, index, compressed=half)
+        if matcher:
+            matcher_file.write_matcher(draft, matcher)
         files.write_text(draft / "README.md", card)
         files.write_json(draft / TRAINED_ON, sorted(trained_on), indent=None)
         portable = dataclasses.replace(run, config=_without_paths(run.config))

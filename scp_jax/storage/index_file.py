@@ -7,31 +7,24 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from scp_jax.data.caption_index import CONCEPTS_PER_CAPTION, SKETCH, CaptionIndex, Indexed, unit
-from scp_jax.data.matcher import Matcher
 from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage.description import Run
 
 FILE = "index.safetensors"
 _COMPONENTS = 192  # Of a compressed vector.
-_MATCHER = "matcher_"  # Its arrays' names begin so.
-_MISMATCH = "it does not match the model's JSON files"
 
 
 def write_index(folder: Path, index: CaptionIndex, compressed: bool = False) -> None:
     arrays = _compress(index.expanded()) if compressed else index.expanded()._asdict()
-    if index.matcher:
-        arrays |= {_MATCHER + name: x for name, x in index.matcher._asdict().items()}
     halved = {name: x.astype("f2") if x.dtype.kind == "f" else x for name, x in arrays.items()}
     with files.atomic_writer(folder / FILE) as file:
         file.write(safetensors.numpy.save({k: np.ascontiguousarray(x) for k, x in halved.items()}))
 
 
-def as_index(
-    captions: Indexed, run: Run, matcher: Matcher | None = None, basis: np.ndarray | None = None
-) -> CaptionIndex:
+def as_index(captions: Indexed, run: Run, basis: np.ndarray | None = None) -> CaptionIndex:
     model, concepts = run.config.model, len(run.language.concepts)
-    return CaptionIndex(captions, concepts, model.neighbours, basis, model.hub_penalty, matcher)
+    return CaptionIndex(captions, concepts, model.neighbours, basis, model.hub_penalty)
 
 
 def read_index(folder: Path, run: Run) -> CaptionIndex | None:
@@ -40,33 +33,19 @@ def read_index(folder: Path, run: Run) -> CaptionIndex | None:
         return None
     try:
         arrays = safetensors.numpy.load((folder / FILE).read_bytes())
-        matcher = _take_matcher(arrays, run)
         captions, basis = _unpack(**arrays) if "codes" in arrays else (Indexed(**arrays), None)
         width = run.features.channels if basis is None else len(basis)
         widths = (width,), (CONCEPTS_PER_CAPTION,), (SKETCH,), ()
         fits = [x.shape for x in captions] == [(len(captions.marks), *own) for own in widths]
         fits &= basis is None or basis.shape[1] == run.features.channels
         if not fits or captions.concepts.max() >= len(run.language.concepts):
-            raise ValueError(_MISMATCH)
+            raise ValueError("it does not match the model's JSON files")
     except (FileNotFoundError, SafetensorError, TypeError, ValueError) as error:
         raise UserError(
             f"{folder / FILE} is missing or damaged ({error}). Restore it from a copy, or export "
             "the model again."
         ) from None
-    return as_index(captions, run, matcher, basis)
-
-
-def _take_matcher(arrays: dict[str, np.ndarray], run: Run) -> Matcher | None:
-    """Removes the matcher's arrays from `arrays`."""
-    if not (names := [name for name in arrays if name.startswith(_MATCHER)]):
-        return None
-    matcher = Matcher(**{name.removeprefix(_MATCHER): arrays.pop(name) for name in names})
-    count, width = matcher.words.size, run.features.channels
-    shapes = [(count,), (count, width), (width,), (width,), (width, width)]
-    known = (matcher.words < len(run.language.vocabulary)).all()
-    if [x.shape for x in matcher] != shapes or not known:
-        raise ValueError(_MISMATCH)
-    return matcher
+    return as_index(captions, run, basis)
 
 
 def _compress(captions: Indexed) -> dict[str, np.ndarray]:

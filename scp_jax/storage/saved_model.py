@@ -9,6 +9,7 @@ from pathlib import Path
 from scp_jax.config import BUNDLED
 from scp_jax.data.caption_index import CaptionIndex
 from scp_jax.data.dataset import Dataset
+from scp_jax.data.matcher import Matcher
 from scp_jax.editions import edition_of
 from scp_jax.models.build import Params
 from scp_jax.runtime import files, hub
@@ -17,6 +18,7 @@ from scp_jax.runtime.gcs import location
 from scp_jax.storage import exported
 from scp_jax.storage.description import Run
 from scp_jax.storage.index_file import read_index
+from scp_jax.storage.matcher_file import read_matcher
 from scp_jax.storage.run_folder import RunFolder, check_stage
 from scp_jax.storage.training_data import FILE, TrainingData, worked_out
 
@@ -47,6 +49,9 @@ class SavedModel:
 
     def index(self) -> CaptionIndex | None:
         return read_index(self.folder, self.run)
+
+    def matcher(self) -> Matcher | None:
+        return read_matcher(self.folder, self.run)
 
 
 def open_model(name: str, stage: str | None = None) -> SavedModel:

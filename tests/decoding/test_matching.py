@@ -10,9 +10,9 @@ from scp_jax.text.vocabulary import END, PAD
 
 RNG = np.random.default_rng(0)
 WORDS = [5, 7, 8]
-MATCHER = Matcher(np.array(WORDS), *(RNG.normal(size=s) for s in [(3, 4), 4, 4, (4, 4)]))
+MATCHER = Matcher(np.array(WORDS), *(RNG.normal(size=s) for s in [(3, 4), 4, 4, (4, 4)]), 0.25)
 POOLED = 30 * RNG.normal(size=(2, 4))
-MATCHING = Matching(MATCHER, jnp.asarray(POOLED), vocabulary=9, weight=0.5)
+MATCHING = Matching(MATCHER, jnp.asarray(POOLED), vocabulary=9, weight=2)
 
 
 def image(row):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from scp_jax.config import changed
 from scp_jax.data.annotations.read import read_annotations
 from scp_jax.data.caption_index import unit
 from scp_jax.data.inputs import Inputs, stack_pictures
@@ -16,6 +17,7 @@ from scp_jax.inference.captioning import PictureCaptioner
 from scp_jax.inference.trained import TrainedModel
 from scp_jax.jobs.embed import read_embeddings
 from scp_jax.jobs.evaluate import evaluate_split
+from scp_jax.jobs.index import matching_if_possible
 from scp_jax.storage.saved_model import open_model
 from scp_jax.storage.training_data import TrainingData
 from scp_jax.text.tokenizer import tokenize
@@ -77,9 +79,9 @@ def test_the_matcher_knows_the_training_split_alone(run):
     saved, training = open_model(str(run)), read_annotations([run / "scenes"]).split("train")
     stored = FeatureStore(run / "features").read_regions([e.name for e in training])
     centre = unit(np.array([own.features[-1] for own in stored])).mean(axis=0)
-    vectors, concepts, *_ = (index := saved.index()).captions
+    vectors, concepts, *_ = saved.index().captions
     expected = fit_matcher(vectors, concepts, len(vectors), centre, saved.run.language)
-    for found, wanted in zip(index.matcher, expected, strict=True):
+    for found, wanted in zip(saved.matcher(), expected, strict=True):
         assert_allclose(found, wanted, atol=1e-4)
 
 
@@ -105,6 +107,38 @@ def test_every_way_to_caption_matches(run):
         for own in (captioner, PictureCaptioner(plain))
     )
     assert steered != unmatched
+
+
+def test_a_model_that_does_not_retrieve_can_match_after_its_training(cli, run, tmp_path):
+    plain = (
+        *RETRIEVING, "--config.model.name=transformer", "--config.model.neighbours=0",
+        "--config.scst.epochs=0", "--workdir", own := tmp_path / "run",
+    )  # fmt: skip
+    cli.ok(*plain, "--config.decode.match_weight=0")
+    before = read_json(own / "captions/xe-test.json")
+    assert "--config.decode.match_weight=1" in cli.error("evaluate", own, "--match-weight=3")
+
+    assert "nothing to do" in cli.ok(*plain).err
+    after = read_json(own / "captions/xe-test.json")
+    assert after != before
+    cli.ok("export", own, model := tmp_path / "model")
+    assert not [*tmp_path.glob("*/index.safetensors")]
+    for found, wanted in zip(*(open_model(str(m)).matcher() for m in (model, run)), strict=True):
+        assert_array_equal(found, wanted)
+    for options, expected in (((), after), (("--match-weight=0",), before)):
+        output = tmp_path / f"{len(options)}.json"
+        cli.ok("evaluate", model, "--annotations", own / "scenes", "--output", output, *options)
+        assert read_json(output) == expected
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"extractor.name": "clip_vit"}, {"extractor.pooled_vector": False}, {"data.text_only": True}],
+)
+def test_matching_is_off_where_there_is_nothing_to_match_with(run, settings):
+    config = open_model(str(run)).run.config
+    assert matching_if_possible(config).decode.match_weight == 3
+    assert matching_if_possible(changed(config, settings)).decode.match_weight == 0
 
 
 def test_a_model_credits_coco_if_any_forebear_is_the_bundled_one(cli, run, tmp_path):

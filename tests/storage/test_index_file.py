@@ -5,14 +5,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from scp_jax.data.caption_index import CONCEPTS_PER_CAPTION, SKETCH, Indexed, unit
-from scp_jax.data.matcher import Matcher
-from scp_jax.runtime.errors import UserError
 from scp_jax.storage.index_file import FILE, as_index, read_index, write_index
 
 RUN = SimpleNamespace(
     config=SimpleNamespace(model=SimpleNamespace(neighbours=5, hub_penalty=0)),
     features=SimpleNamespace(channels=768),
-    language=SimpleNamespace(concepts=range(1000), vocabulary=range(2000)),
+    language=SimpleNamespace(concepts=range(1000)),
 )
 
 
@@ -44,25 +42,3 @@ def test_a_compressed_index_loses_only_rounding_of_what_its_components_span(
     wide, pooled = as_index(found, RUN), np.random.default_rng(1).normal(size=(9, 768)).astype("f2")
     assert_array_equal(index.retrieve(pooled), wide.retrieve(pooled))
     assert_allclose(index.centre, wide.centre, atol=1e-5)
-
-
-def random_matcher():
-    rng, shapes = np.random.default_rng(0), [(3, 768), 768, 768, (768, 768)]
-    return Matcher(np.array([4, 9, 1999], "i4"), *(rng.normal(size=s).astype("f2") for s in shapes))
-
-
-@pytest.mark.parametrize("compressed", [False, True])
-def test_a_matcher_is_stored_exactly(tmp_path, compressed):
-    write_index(
-        tmp_path, as_index(random_index(5, 3), RUN, matcher := random_matcher()), compressed
-    )
-    for found, written in zip(read_index(tmp_path, RUN).matcher, matcher, strict=True):
-        assert_array_equal(found, written)
-
-
-@pytest.mark.parametrize("wrong", [[4, 9], [4, 9, 2000]])
-def test_another_models_matcher_is_refused(tmp_path, wrong):
-    matcher = random_matcher()._replace(words=np.array(wrong, "i4"))
-    write_index(tmp_path, as_index(random_index(5, 3), RUN, matcher))
-    with pytest.raises(UserError, match="does not match the model's JSON files"):
-        read_index(tmp_path, RUN)

@@ -13,8 +13,10 @@ import numpy as np
 from scp_jax.config import CAPTION_STAGES, Config, changed
 from scp_jax.data.batch import Batch
 from scp_jax.data.inputs import blank_pictures
+from scp_jax.data.matcher import Matcher
 from scp_jax.data.packing import CAPTIONS_PER_PICTURE
 from scp_jax.inference.prediction import Predictor
+from scp_jax.jobs.index import matching_if_possible
 from scp_jax.jobs.plan.targets import Target
 from scp_jax.jobs.setup import check_names
 from scp_jax.ops import for_platform
@@ -111,7 +113,7 @@ class Planner:
 
     def _search(self) -> Step:
         devices, size = self._devices, self._config.decode.batch_size
-        predictor = Predictor(self._run, devices)
+        predictor = Predictor(self._run, devices, matcher=self._matcher())
         params = jax.eval_shape(predictor.convert, self._params)
         pictures = blank_pictures(
             devices.local_rows(size), self._spec, self._objects, self._retrieved
@@ -123,6 +125,13 @@ class Planner:
             predictor.search,
             (devices.as_if_replicated(params), pictures),
         )
+
+    def _matcher(self) -> Matcher | None:
+        if not matching_if_possible(self._config).decode.match_weight:
+            return None
+        count, width = len(self._language.concepts), self._spec.channels
+        shapes = (count, width), width, width, (width, width), ()
+        return Matcher(np.arange(count), *(np.ones(shape, np.float16) for shape in shapes))
 
     def _plan(self, name: str) -> StepPlan:
         with for_platform(self._target.platform):

@@ -1,0 +1,39 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from scp_jax.data.matcher import Matcher
+from scp_jax.runtime.errors import UserError
+from scp_jax.storage.matcher_file import FILE, read_matcher, write_matcher
+
+RUN = SimpleNamespace(
+    config=SimpleNamespace(decode=SimpleNamespace(match_weight=1)),
+    features=SimpleNamespace(channels=8),
+    language=SimpleNamespace(vocabulary=range(2000)),
+)
+RNG = np.random.default_rng(0)
+MATCHER = Matcher(
+    np.array([4, 9, 1999], "i4"),
+    *(RNG.normal(size=shape).astype("f2").T for shape in [(8, 3), 8, 8, (8, 8), ()]),
+)
+
+
+def test_a_matcher_is_stored_exactly(tmp_path):
+    write_matcher(tmp_path, MATCHER)
+    for found, written in zip(read_matcher(tmp_path, RUN), MATCHER, strict=True):
+        assert_array_equal(found, written, strict=True)
+
+
+@pytest.mark.parametrize("wrong", [[4, 9], [4, 9, 2000]])
+def test_another_models_matcher_is_refused(tmp_path, wrong):
+    write_matcher(tmp_path, MATCHER._replace(words=np.array(wrong, "i4")))
+    with pytest.raises(UserError, match="does not match the model's JSON files"):
+        read_matcher(tmp_path, RUN)
+
+
+def test_a_damaged_file_is_named(tmp_path):
+    (tmp_path / FILE).write_bytes(b"cut")
+    with pytest.raises(UserError, match=f"{FILE} is damaged"):
+        read_matcher(tmp_path, RUN)
