@@ -5,13 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
+import jax
+
 from scp_jax.data.dataset import Example
 from scp_jax.inference.prediction import Prediction, Predictor
 from scp_jax.metrics.diagnostics import concept_diagnostics
 from scp_jax.metrics.scores import Scores, Scoring, score_captions
 from scp_jax.runtime import hosts, stopping
-from scp_jax.runtime.prefetching import chunks, prefetch
+from scp_jax.runtime.prefetching import THREADS, chunks, prefetch
 from scp_jax.runtime.progress import progress_bar
+
+_CAPTIONS_PER_CORE = 80  # So many at once keep a core busy.
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,10 @@ def evaluate(
     host = hosts.shard()
     names = [example.name for example in examples[host.of(len(examples))]]
     batch_size = math.ceil(min(predictor.decode.batch_size, max(len(examples), 1)) / host.count)
-
+    if predictor.decode.samples and jax.default_backend() == "cpu":
+        # Sampling goes on until a batch's longest caption ends, so a small batch wastes less.
+        enough = _CAPTIONS_PER_CORE * THREADS / predictor.decode.beam_size
+        batch_size = min(batch_size, math.ceil(enough))
     rows = predictor.devices.local_rows(batch_size)
 
     def read(chosen: list[str]) -> tuple[Any, int]:
