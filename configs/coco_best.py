@@ -11,5 +11,5 @@ def get_config() -> ConfigDict:
     config.model.update(nodes="words", neighbours=50)
     config.model.update(norm="pre", region_dropout=0.75, tied_embeddings=True)
     config.xe.weight_decay_epochs = 2.7
-    config.decode.update(beam_size=5, length_penalty=0.7, samples=100)
+    config.decode.update(beam_size=20, length_penalty=1.0, samples=100, match_weight=1.0)
     return config

@@ -1,4 +1,4 @@
-"""`flickr8k_best` without concepts: a plain Transformer, with every other setting the same."""
+"""`flickr8k_best` with a plain Transformer. Every other setting is the same, matching too."""
 
 from ml_collections import ConfigDict
 

@@ -7,7 +7,12 @@ from scp_jax.config import flatten
 from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError
 
-_FIRST_RECIPE = {"model.nodes": "states", "model.neighbours": 0, "xe.weight_decay_epochs": 0.0}
+_FIRST_RECIPE = {
+    "model.nodes": "states",
+    "model.neighbours": 0,
+    "xe.weight_decay_epochs": 0.0,
+    "decode.match_weight": 0.0,
+}
 _FIRST_CUSTOM = {
     "extractor.grid": 4,
     "model": {"dropout": 0.2, "region_dropout": 0.0, "tied_embeddings": False},
@@ -28,6 +33,7 @@ _FIRST_FLICKR8K_BEST = {  # It was not built on `custom`, so this undoes that to
 _FIRST_COCO_BEST = {
     "extractor": {"name": "clip_resnet101", "image_size": 448, "pooled_vector": False},
     "xe.weight_decay": 0.1,
+    "decode": {"beam_size": 5, "length_penalty": 0.7},
 }
 # For each edition that has been replaced, its settings where the next one has others.
 EARLIER: dict[int, dict[str, dict[str, Any]]] = {
