@@ -12,6 +12,7 @@ import pytest
 
 from benchmarks import kills
 from tests.support.cli import TINY, read_json, read_log
+from tests.support.towers import RETRIEVING, stand_in_towers
 
 pytestmark = pytest.mark.cluster
 
@@ -25,13 +26,13 @@ def _on_a_cpu(monkeypatch):
 def two_hosts(tmp_path):
     started = []
 
-    def start(*arguments, own=((), ())):
+    def start(*arguments, own=((), ()), program="scp_jax.main"):
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
         own_settings = {"JAX_NUM_CPU_DEVICES": "2", "JAX_COORDINATOR_BIND_ADDRESS": address}
         for host in (0, 1):
             joining = (f"--host={host}/2", f"--coordinator={address}")
-            command = [sys.executable, "-m", "scp_jax.main", *arguments, *own[host], *joining]
+            command = [sys.executable, "-m", program, *arguments, *own[host], *joining]
             with (tmp_path / f"{host}.txt").open("w") as output:
                 streams = {"stdout": output, "stderr": output}
                 started.append(subprocess.Popen(command, env=os.environ | own_settings, **streams))
@@ -95,14 +96,31 @@ def test_two_hosts_stop_together_resume_and_agree_with_one(cli, two_hosts, tmp_p
 
     cli.ok(*run, "--workdir", one, devices=4)
     assert_same_log(one, two)
-    for captions in one.glob("captions/*"):
-        assert read_json(two / "captions" / captions.name) == read_json(captions)
+    assert_same_captions(one, two)
 
 
 def assert_same_log(one, two):
     for alone, joined in zip(read_log(one), read_log(two), strict=True):
         aside = {"stage": 0, "pictures_per_second": 0}
         assert joined | aside == pytest.approx(alone | aside, rel=1e-4, abs=1e-5)
+
+
+def assert_same_captions(one, two):
+    alone, joined = ({p.name: read_json(p) for p in run.glob("captions/*")} for run in (one, two))
+    assert alone
+    assert joined == alone
+
+
+def test_two_hosts_retrieve_and_match_as_one_does(cli, two_hosts, tmp_path):
+    run = (*RETRIEVING, "--config.data.scenes=71", "--config.scst.epochs=0")
+    run += ("--config.xe.learning_rate=1e-3",)
+    one, two = tmp_path / "one", tmp_path / "two"
+    finish(two_hosts(*run, "--workdir", two, program="tests.support.towers"), tmp_path, 0)
+    assert len(list(two.glob("features/text/*.tfrecord"))) == 2
+    with stand_in_towers():
+        cli.ok(*run, "--workdir", one, devices=4)
+    assert_same_log(one, two)
+    assert_same_captions(one, two)
 
 
 def test_two_hosts_share_what_the_frozen_detector_found(cli, two_hosts, tmp_path):

@@ -22,13 +22,7 @@ from scp_jax.storage.saved_model import open_model
 from scp_jax.storage.training_data import TrainingData
 from scp_jax.text.tokenizer import tokenize
 from tests.support.cli import TINY, read_json, snapshot
-from tests.support.towers import stand_in_towers, vector
-
-RETRIEVING = (
-    *TINY, "--config.model.nodes=words", "--config.model.neighbours=1024",
-    "--config.extractor.pooled_vector=true", "--config.model.hub_penalty=0.5",
-    "--config.decode.match_weight=3", "--config.decode.samples=4",
-)  # fmt: skip
+from tests.support.towers import RETRIEVING, stand_in_towers, vector
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,14 +1,27 @@
-"""A stand-in for each of SigLIP's towers, under the name of the extractor `pixels`."""
+"""A stand-in for each of SigLIP's towers, under the name of the extractor `pixels`.
+
+`python -m tests.support.towers` is the command line with them.
+"""
 
 import contextlib
 import dataclasses
+import sys
 import zlib
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from scp_jax.main import main
+from scp_jax.runtime.registry import Registry
 from scp_jax.vision.extractors import TOWERS
+from tests.support.cli import TINY
+
+RETRIEVING = (
+    *TINY, "--config.model.nodes=words", "--config.model.neighbours=1024",
+    "--config.extractor.pooled_vector=true", "--config.model.hub_penalty=0.5",
+    "--config.decode.match_weight=3", "--config.decode.samples=4",
+)  # fmt: skip
 
 
 def vector(text):
@@ -40,7 +53,13 @@ def scattering(config, pixels=TOWERS["pixels"]):
 @contextlib.contextmanager
 def stand_in_towers():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("scp_jax.vision.extractors.TOWERS", {"pixels": scattering})
+        towers = Registry("image tower", {"pixels": scattering})
+        patch.setattr("scp_jax.vision.extractors.TOWERS", towers)
         patch.setattr("scp_jax.jobs.embed.TextTower", RandomText)
         patch.setattr("scp_jax.jobs.index.RELEASES", ["pixels"])
         yield
+
+
+if __name__ == "__main__":
+    with stand_in_towers():
+        sys.exit(main())
