@@ -1,4 +1,7 @@
-"""A linear stand-in for the text tower, fitted to the caption index: see docs/concepts.md."""
+"""Judges captions against images, with a linear stand-in for the text tower and a probe.
+
+See docs/concepts.md.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
+from scp_jax.data.probe import Probe
 from scp_jax.text.language import Language
 
 _RIDGE = 2.0  # In captions: a word that only so many have keeps half of its vector.
@@ -26,7 +30,19 @@ class Matcher(NamedTuple):
     caption_centre: Float[np.ndarray, " width"]
     image_centre: Float[np.ndarray, " width"]
     whitening: Float[np.ndarray, "width width"]
-    strength: Float[np.ndarray, ""]  # How much it counts beside the decoder, from 0 to 1.
+    strength: Float[np.ndarray, ""]  # How much those count beside the decoder, from 0 to 1.
+    probe: Probe
+
+
+def blank_matcher(words: int, ngrams: int, width: int) -> Matcher:
+    """One of the right shapes, with no meaning."""
+
+    def ones(*shape: int) -> np.ndarray:
+        return np.ones(shape, np.float16)
+
+    probe = Probe(np.arange(ngrams, dtype=np.uint32), ones(ngrams, width), ones(ngrams))
+    centre, whitening = ones(width), ones(width, width)
+    return Matcher(np.arange(words), ones(words, width), centre, centre, whitening, ones(), probe)
 
 
 def fit_matcher(
@@ -35,6 +51,7 @@ def fit_matcher(
     own: int,
     image_centre: Float[np.ndarray, " width"],
     language: Language,
+    probe: Probe,
 ) -> Matcher:
     """Ridge regression from the words of a caption's concepts to its embedding.
 
@@ -65,7 +82,8 @@ def fit_matcher(
     strength = np.array(min(1, (_FEW_CAPTIONS / own) ** 0.5))
     parts = vectors[used] / length, centre / length, image_centre, whitening, strength
     # Rounded as the file holds them, so that a run and its export choose the same captions.
-    return Matcher(words[used], *(part.astype(np.float16) for part in parts))
+    vectors, centre, image_centre, whitening, strength = (x.astype(np.float16) for x in parts)
+    return Matcher(words[used], vectors, centre, image_centre, whitening, strength, probe)
 
 
 def _words_of(

@@ -1,15 +1,16 @@
-"""Chooses among a beam's captions by their expected CIDEr-D under the model's own samples."""
+"""Chooses among a beam's captions by the CIDEr-D that they can expect."""
 
+import functools
 from itertools import accumulate
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Integer, UInt32
 
 from scp_jax.decoding.sampling import sample
 from scp_jax.decoding.search import Hypotheses, Search, is_word
 from scp_jax.text.cider import ORDERS, cider_of_counts
-from scp_jax.text.vocabulary import SPECIAL_TOKENS
+from scp_jax.text.vocabulary import MAX_SIZE, SPECIAL_TOKENS
 
 # Label smoothing spreads a tenth of the probability over all words, which would spoil most samples.
 _LEAST_CHANCE = 0.02
@@ -53,14 +54,41 @@ def similarity(
     return cider_of_counts(idf, own, *of_reference)[..., 0]
 
 
-def _weights(words: Int[Array, "*batch length"]) -> Float[Array, "*batch orders length"]:
-    """Weighs the n-gram that starts at each place, in place of an idf that models do not keep.
+def expected_similarity(
+    candidates: Int[Array, "batch captions length"],
+    ngrams: UInt32[Array, " ngrams"],
+    chances: Float[Array, "batch ngrams"],
+) -> Float[Array, "batch captions"]:
+    """About the cosine to expect with a reference that has each n-gram with the given chance.
 
-    But ids are ranks by frequency, so by Zipf's law the log of a word's rank stands in for its IDF.
+    It is summed over words and pairs of words. `ngrams` are as a `Probe` lists them.
     """
-    ranks = jnp.maximum(words - len(SPECIAL_TOKENS) + 1, 1)
-    ahead = [jnp.roll(jnp.log(ranks), -shift, axis=-1) for shift in range(ORDERS)]
+    if not len(ngrams):
+        return jnp.zeros(candidates.shape[:2])
+    words = candidates.astype(jnp.uint32)
+    own = jnp.stack([words, words * MAX_SIZE + jnp.roll(words, -1, axis=-1)], axis=-2)
+    counts = _occurrences(candidates, candidates)[..., :2, :]
+    squares = jnp.where(counts > 0, _weights(candidates)[..., :2, :] ** 2 / counts, 0)
+    look_up = functools.partial(jnp.take, mode="fill", fill_value=0)
+    places = jnp.searchsorted(ngrams, own, method="scan_unrolled")
+    found = jnp.where(look_up(ngrams, places) == own, jax.vmap(look_up)(chances, places), 0)
+
+    first, second = jnp.divmod(ngrams, MAX_SIZE)
+    of_order = jnp.stack([first == 0, first > 0], axis=-1)
+    their_squares = (chances * (_log_ranks(first) + _log_ranks(second)) ** 2) @ of_order
+    norms = jnp.sqrt(squares.sum(axis=-1) * their_squares[:, None])
+    return ((squares * found).sum(axis=-1) / jnp.maximum(norms, 1e-6)).sum(axis=-1)
+
+
+def _weights(words: Int[Array, "*batch length"]) -> Float[Array, "*batch orders length"]:
+    """Weighs the n-gram that starts at each place, in place of an idf that models do not keep."""
+    ahead = [jnp.roll(_log_ranks(words), -shift, axis=-1) for shift in range(ORDERS)]
     return jnp.stack(ahead, axis=-2).cumsum(axis=-2)
+
+
+def _log_ranks(words: Integer[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Ids are ranks by frequency, so by Zipf's law this stands in for a word's IDF."""
+    return jnp.log(jnp.maximum(words, len(SPECIAL_TOKENS)) - len(SPECIAL_TOKENS) + 1)
 
 
 def _occurrences(

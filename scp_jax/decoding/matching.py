@@ -1,4 +1,4 @@
-"""Favours the captions whose concepts match the picture, as a `Matcher` judges that."""
+"""Favours the captions whose words match the picture, as a `Matcher` judges that."""
 
 import functools
 from dataclasses import dataclass
@@ -7,13 +7,17 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from scp_jax.data.matcher import Matcher
+from scp_jax.decoding.consensus import expected_similarity
 from scp_jax.decoding.search import Hypotheses, has_words
-from scp_jax.text.vocabulary import PAD
+from scp_jax.text.vocabulary import MAX_SIZE, PAD
 
-# These hold at a weight and a strength of one, and were chosen on Flickr8k's validation split.
+# These hold at a weight of one, and were chosen on Flickr8k's validation split.
 _NATS = 14.0  # What a cosine of one is worth to a search.
 _CIDER = 1.3  # What it is worth in the choice by CIDEr-D, which runs from 0 to 1.
 _FLUENCY = 0.1  # What a nat a word is worth there.
+# The probe learns from more data as the decoder does, so the strength does not shrink its part.
+_PROBE_NATS, _PROBE_CIDER = 0.5, 0.75
+_SMOOTHING = 0.03  # The probe cannot tell smaller chances apart.
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,14 @@ class Matching:
     weight: float
 
     def word_bonus(self) -> Float[Array, "batch vocabulary"]:
-        """About what each word adds to a caption's cosine. Its length is not known yet."""
-        cosines = self._images @ self.matcher.vectors.T
-        bonus = jnp.zeros((len(cosines), self.vocabulary)).at[:, self.matcher.words].set(cosines)
-        return self._scale * _NATS * bonus
+        """About what a word adds to a caption's cosine, and how much likelier than usual it is."""
+        ngrams, kernel, bias = self.matcher.probe
+        usual = (kernel @ self.matcher.image_centre.astype("f4") + bias).clip(0, 1)
+        lifts = jnp.log((self._chances + _SMOOTHING) / (usual + _SMOOTHING))
+        cosines, single = self._images @ self.matcher.vectors.T, ngrams < MAX_SIZE
+        bonus = jnp.zeros((len(cosines), self.vocabulary))
+        bonus = bonus.at[:, self.matcher.words].set(self._scale * _NATS * cosines)
+        return bonus.at[:, ngrams[single]].add(self.weight * _PROBE_NATS * lifts[:, single])
 
     def caption_bonus(self, found: Hypotheses) -> Float[Array, "batch captions"]:
         """The cosine is blind to grammar, so the model's own opinion of a caption counts too."""
@@ -35,16 +43,27 @@ class Matching:
         texts = _unit(has @ self.matcher.vectors - self.matcher.caption_centre)
         cosines = jnp.einsum("bcw,bw->bc", texts, self._images)
         fluency = found.log_probabilities / (found.words != PAD).sum(axis=-1)
-        return self._scale * (_CIDER * cosines + _FLUENCY * fluency)
+        bonus = self._scale * (_CIDER * cosines + _FLUENCY * fluency)
+        ngrams = jnp.asarray(self.matcher.probe.ngrams)
+        probed = expected_similarity(found.words, ngrams, self._chances)
+        return bonus + self.weight * _PROBE_CIDER * probed
+
+    @functools.cached_property
+    def _chances(self) -> Float[Array, "batch ngrams"]:
+        probe = self.matcher.probe
+        return (self._unit_pooled @ probe.kernel.T + probe.bias).clip(0, 1)
 
     @property
     def _scale(self) -> float:
         return self.weight * float(self.matcher.strength)
 
     @functools.cached_property
+    def _unit_pooled(self) -> Float[Array, "batch width"]:
+        return _unit(self.pooled.astype(jnp.float32))
+
+    @functools.cached_property
     def _images(self) -> Float[Array, "batch width"]:
-        centred = _unit(self.pooled.astype(jnp.float32)) - self.matcher.image_centre
-        return _unit(centred @ self.matcher.whitening)
+        return _unit((self._unit_pooled - self.matcher.image_centre) @ self.matcher.whitening)
 
 
 def _unit(vectors: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:

@@ -11,6 +11,7 @@ from scp_jax.data.caption_index import CONCEPTS_PER_CAPTION, SKETCH, CaptionInde
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.marks import captions_mark, index_mark
 from scp_jax.data.matcher import Matcher, fit_matcher
+from scp_jax.data.probe import fit_probe
 from scp_jax.data.store import FeatureStore
 from scp_jax.jobs.embed import embed_captions, read_embeddings
 from scp_jax.runtime import hosts
@@ -89,7 +90,7 @@ def build_index(
             unit(pooled[:, :SKETCH]).astype(np.float16).repeat(counts, axis=0),
             np.array([marks[name] for name in names], np.uint64).repeat(counts),
         )
-        return indexed, unit(pooled).sum(axis=0)
+        return indexed, pooled
 
     read = hosts.together(lambda: list(prefetch(rows, chunks(captions, 64))))
     parts = [part for part, _ in read]
@@ -100,8 +101,10 @@ def build_index(
     whole = Indexed(*(np.concatenate(column)[:most] for column in zip(*parts, strict=True)))
     if not run.config.decode.match_weight:
         return as_index(whole, run), None
-    centre = np.sum([total for _, total in read], axis=0) / len(captions)
-    matcher = fit_matcher(whole.vectors, whole.concepts, len(own), centre, run.language)
+    images = np.concatenate([pooled for _, pooled in read])
+    probe = fit_probe(images, read_corpus(captions, run.config.text), run.language.vocabulary)
+    centre = unit(images).mean(axis=0)
+    matcher = fit_matcher(whole.vectors, whole.concepts, len(own), centre, run.language, probe)
     return as_index(whole, run), matcher
 
 

@@ -2,20 +2,24 @@
 
 from pathlib import Path
 
+import jax
 import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from scp_jax.data.matcher import Matcher
+from scp_jax.data.matcher import Matcher, blank_matcher
+from scp_jax.data.probe import Probe
 from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage.description import Run
 
 FILE = "matcher.safetensors"
+_NAMES = *Matcher._fields[:-1], *Probe._fields
 
 
 def write_matcher(folder: Path, matcher: Matcher) -> None:
-    arrays = {name: np.array(x, order="C") for name, x in matcher._asdict().items()}
+    *own, probe = matcher
+    arrays = {name: np.array(x, order="C") for name, x in zip(_NAMES, (*own, *probe), strict=True)}
     with files.atomic_writer(folder / FILE) as file:
         file.write(safetensors.numpy.save(arrays))
 
@@ -25,11 +29,12 @@ def read_matcher(folder: Path, run: Run) -> Matcher | None:
     if not run.config.decode.match_weight:
         return None
     try:
-        matcher = Matcher(**safetensors.numpy.load((folder / FILE).read_bytes()))
-        count, width = matcher.words.size, run.features.channels
-        shapes = [(count,), (count, width), (width,), (width,), (width, width), ()]
+        arrays = safetensors.numpy.load((folder / FILE).read_bytes())
+        probe = Probe(*map(arrays.pop, Probe._fields))
+        matcher = Matcher(**arrays, probe=probe)
+        blank = blank_matcher(matcher.words.size, probe.ngrams.size, run.features.channels)
         known = (matcher.words < len(run.language.vocabulary)).all()
-        if [x.shape for x in matcher] != shapes or not known:
+        if jax.tree.map(np.shape, matcher) != jax.tree.map(np.shape, blank) or not known:
             raise ValueError("it does not match the model's JSON files")
     except FileNotFoundError:
         raise UserError(
@@ -37,7 +42,7 @@ def read_matcher(folder: Path, run: Run) -> Matcher | None:
             "run's training command with --config.decode.match_weight=1. That makes the file, if "
             "the model has learned from SigLIP's pooled vectors of images."
         ) from None
-    except (SafetensorError, TypeError, ValueError) as error:
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise UserError(
             f"{folder / FILE} is damaged ({error}). Restore it from a copy, or export the model "
             "again. In a run folder, delete it and repeat the training command."

@@ -20,7 +20,7 @@ def random_captions(count):
 @pytest.mark.parametrize(("own", "inherited"), [(40, 0), (40, 25), (20, 60)])
 def test_the_fit_equals_least_squares_on_repeated_captions(own, inherited):
     embeddings, concepts = random_captions(own + inherited)
-    matcher = fit_matcher(embeddings, concepts, own, np.zeros(WIDTH), LANGUAGE)
+    matcher = fit_matcher(embeddings, concepts, own, np.zeros(WIDTH), LANGUAGE, None)
     words = [VOCABULARY[word] for word in matcher.words]
     assert words == ["dog", "hot", "red", "ball"]
 
@@ -44,7 +44,7 @@ def test_the_fit_equals_least_squares_on_repeated_captions(own, inherited):
 def test_a_word_that_only_inherited_captions_have_is_left_out():
     embeddings, concepts = random_captions(40)
     concepts[:10, 0] = -1
-    matcher = fit_matcher(embeddings, concepts, 10, np.zeros(WIDTH), LANGUAGE)
+    matcher = fit_matcher(embeddings, concepts, 10, np.zeros(WIDTH), LANGUAGE, None)
     assert [VOCABULARY[word] for word in matcher.words] == ["dog", "hot", "red"]
 
 
@@ -52,6 +52,6 @@ def test_a_word_that_only_inherited_captions_have_is_left_out():
 @pytest.mark.parametrize("count", [1, 5])
 def test_captions_that_are_all_alike_favour_no_word(count, concept):
     concepts = np.full((count, 1), concept)
-    matcher = fit_matcher(np.ones((count, WIDTH)), concepts, count, np.ones(WIDTH), LANGUAGE)
-    assert all(np.isfinite(part).all() for part in matcher)
+    matcher = fit_matcher(np.ones((count, WIDTH)), concepts, count, np.ones(WIDTH), LANGUAGE, None)
+    assert all(np.isfinite(part).all() for part in matcher[:-1])
     assert not matcher.vectors.any()

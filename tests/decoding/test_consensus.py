@@ -1,4 +1,5 @@
 import math
+from itertools import pairwise
 
 import jax
 import numpy as np
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scp_jax.decoding.beam import beam_search
-from scp_jax.decoding.consensus import most_agreed, similarity
+from scp_jax.decoding.consensus import expected_similarity, most_agreed, similarity
 from scp_jax.decoding.search import Hypotheses
 from scp_jax.text.vocabulary import END, PAD
 from tests.support import markov
@@ -15,6 +16,7 @@ from tests.support.cider import CiderD
 
 captions = st.lists(st.sampled_from([4, 5, 6, 900]), min_size=1, max_size=9)
 compiled_similarity = jax.jit(similarity)
+compiled_expectation = jax.jit(expected_similarity)
 
 
 class ByRank(CiderD):
@@ -30,6 +32,26 @@ def padded(words, length):
 def test_similarity_equals_an_independent_cider_d(candidate, reference):
     found = compiled_similarity(padded(candidate, 10), padded(reference, 10))
     assert 10 * found == pytest.approx(ByRank([])(candidate, [reference]), abs=1e-5)
+
+
+@given(captions, captions, st.integers(0, 99))
+def test_expected_similarity_equals_a_sum_over_the_distinct_ngrams(first, second, seed):
+    listed = [(4,), (6,), (900,), (4, 5), (5, 5), (900, 6)]
+    keys = np.array([g[0] * 2**16 + g[1] if g[1:] else g[0] for g in listed], "u4")
+    chances, weight = np.random.default_rng(seed).random((2, 6)), ByRank([]).weight
+    words = np.array([[padded(first, 10)], [padded(second, 10)]])
+    found = compiled_expectation(words, keys, chances)
+    for row, caption in enumerate([first, second]):
+        chance, expected = dict(zip(listed, chances[row], strict=True)), 0
+        for order, own in enumerate([set(zip(caption)), set(pairwise(caption))], 1):
+            shared = sum(weight(g) ** 2 * chance.get(g, 0) for g in own)
+            theirs = sum(weight(g) ** 2 * p for g, p in chance.items() if len(g) == order)
+            expected += shared and shared / math.sqrt(theirs * sum(weight(g) ** 2 for g in own))
+        assert found[row, 0] == pytest.approx(expected, abs=1e-5)
+
+
+def test_without_ngrams_nothing_is_expected():
+    assert compiled_expectation(np.array([[[5, END]]]), np.zeros(0, "u4"), np.zeros((1, 0))) == 0
 
 
 def test_with_many_samples_the_choice_has_the_highest_expected_cider():

@@ -4,34 +4,46 @@ import pytest
 from numpy.testing import assert_allclose
 
 from scp_jax.data.matcher import Matcher
+from scp_jax.data.probe import Probe
+from scp_jax.decoding.consensus import expected_similarity
 from scp_jax.decoding.matching import Matching
 from scp_jax.decoding.search import Hypotheses
 from scp_jax.text.vocabulary import END, PAD
 
 RNG = np.random.default_rng(0)
 WORDS = [5, 7, 8]
-MATCHER = Matcher(np.array(WORDS), *(RNG.normal(size=s) for s in [(3, 4), 4, 4, (4, 4)]), 0.25)
+PROBE = Probe(np.array([5, 6, 7 * 2**16 + 5], "u4"), RNG.normal(size=(3, 4)) / 2, RNG.random(3))
+ARRAYS = (RNG.normal(size=shape) for shape in [(3, 4), 4, 4, (4, 4)])
+MATCHER = Matcher(np.array(WORDS), *ARRAYS, 0.25, PROBE)
 POOLED = 30 * RNG.normal(size=(2, 4))
+UNITS = POOLED / np.linalg.norm(POOLED, axis=1, keepdims=True)
 MATCHING = Matching(MATCHER, jnp.asarray(POOLED), vocabulary=9, weight=2)
 
 
+def chances(images):
+    return np.clip(images @ PROBE.kernel.T + PROBE.bias, 0, 1)
+
+
 def image(row):
-    own = (POOLED[row] / np.linalg.norm(POOLED[row]) - MATCHER.image_centre) @ MATCHER.whitening
+    own = (UNITS[row] - MATCHER.image_centre) @ MATCHER.whitening
     return own / np.linalg.norm(own)
 
 
-def test_only_a_concepts_word_has_a_bonus():
+def test_a_words_bonus_is_its_cosine_and_how_much_likelier_the_probe_finds_it():
     expected = np.zeros((2, 9))
     expected[:, WORDS] = [0.5 * 14 * MATCHER.vectors @ image(row) for row in range(2)]
+    ratios = (chances(UNITS) + 0.03) / (chances(MATCHER.image_centre) + 0.03)
+    expected[:, [5, 6]] += 2 * 0.5 * np.log(ratios[:, :2])
     assert_allclose(MATCHING.word_bonus(), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("caption", [[4, 6], [8, 4, 5], [7, 7, 7, 5]])
-def test_a_captions_bonus_is_its_cosine_with_the_picture_and_its_fluency(caption):
+def test_a_captions_bonus_is_its_cosine_its_fluency_and_what_the_probe_expects(caption):
     words = jnp.array([[[*caption, END, *[PAD] * 6][:6]]] * 2)
     found = MATCHING.caption_bonus(Hypotheses(words, jnp.full((2, 1), -6.0)))
     text = MATCHER.vectors[[word in caption for word in WORDS]].sum(axis=0) - MATCHER.caption_centre
+    probed = np.asarray(expected_similarity(words, PROBE.ngrams, chances(UNITS)))
     for row in range(2):
         cosine = text @ image(row) / np.linalg.norm(text)
-        expected = 0.5 * (1.3 * cosine - 0.1 * 6 / (len(caption) + 1))
+        expected = 0.5 * (1.3 * cosine - 0.1 * 6 / (len(caption) + 1)) + 2 * 0.75 * probed[row, 0]
         assert found[row, 0] == pytest.approx(expected, abs=1e-5)

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from functools import partial
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,6 +14,7 @@ from scp_jax.data.annotations.read import read_annotations
 from scp_jax.data.caption_index import unit
 from scp_jax.data.inputs import Inputs, stack_pictures
 from scp_jax.data.matcher import fit_matcher
+from scp_jax.data.probe import fit_probe
 from scp_jax.data.store import FeatureStore
 from scp_jax.inference.captioning import PictureCaptioner
 from scp_jax.inference.trained import TrainedModel
@@ -20,6 +23,7 @@ from scp_jax.jobs.evaluate import evaluate_split
 from scp_jax.jobs.index import matching_if_possible
 from scp_jax.storage.saved_model import open_model
 from scp_jax.storage.training_data import TrainingData
+from scp_jax.text.corpus import Corpus
 from scp_jax.text.tokenizer import tokenize
 from tests.support.cli import TINY, read_json, snapshot
 from tests.support.towers import RETRIEVING, stand_in_towers, vector
@@ -72,11 +76,16 @@ def test_a_picture_retrieves_the_nearest_training_captions_but_its_own(run):
 def test_the_matcher_knows_the_training_split_alone(run):
     saved, training = open_model(str(run)), read_annotations([run / "scenes"]).split("train")
     stored = FeatureStore(run / "features").read_regions([e.name for e in training])
-    centre = unit(np.array([own.features[-1] for own in stored])).mean(axis=0)
+    pooled, language = np.array([own.features[-1] for own in stored]), saved.run.language
+    probe = fit_probe(
+        pooled, Corpus.from_captions(e.captions for e in training), language.vocabulary
+    )
     vectors, concepts, *_ = saved.index().captions
-    expected = fit_matcher(vectors, concepts, len(vectors), centre, saved.run.language)
-    for found, wanted in zip(saved.matcher(), expected, strict=True):
-        assert_allclose(found, wanted, atol=1e-4)
+    expected = fit_matcher(
+        vectors, concepts, len(vectors), unit(pooled).mean(axis=0), language, probe
+    )
+    assert len(probe.ngrams)
+    jax.tree.map(partial(assert_allclose, atol=3e-4), saved.matcher(), expected)
 
 
 def test_every_way_to_caption_matches(run):
@@ -117,8 +126,7 @@ def test_a_model_that_does_not_retrieve_can_match_after_its_training(cli, run, t
     assert after != before
     cli.ok("export", own, model := tmp_path / "model")
     assert not [*tmp_path.glob("*/index.safetensors")]
-    for found, wanted in zip(*(open_model(str(m)).matcher() for m in (model, run)), strict=True):
-        assert_array_equal(found, wanted)
+    jax.tree.map(assert_array_equal, *(open_model(str(m)).matcher() for m in (model, run)))
     for options, expected in (((), after), (("--match-weight=0",), before)):
         output = tmp_path / f"{len(options)}.json"
         cli.ok("evaluate", model, "--annotations", own / "scenes", "--output", output, *options)

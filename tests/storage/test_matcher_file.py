@@ -1,10 +1,13 @@
+from functools import partial
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from scp_jax.data.matcher import Matcher
+from scp_jax.data.probe import Probe
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage.matcher_file import FILE, read_matcher, write_matcher
 
@@ -17,13 +20,13 @@ RNG = np.random.default_rng(0)
 MATCHER = Matcher(
     np.array([4, 9, 1999], "i4"),
     *(RNG.normal(size=shape).astype("f2").T for shape in [(8, 3), 8, 8, (8, 8), ()]),
+    Probe(np.array([4, 2**26 + 9], "u4"), *(RNG.normal(size=s).astype("f2") for s in [(2, 8), 2])),
 )
 
 
 def test_a_matcher_is_stored_exactly(tmp_path):
     write_matcher(tmp_path, MATCHER)
-    for found, written in zip(read_matcher(tmp_path, RUN), MATCHER, strict=True):
-        assert_array_equal(found, written, strict=True)
+    jax.tree.map(partial(assert_array_equal, strict=True), read_matcher(tmp_path, RUN), MATCHER)
 
 
 @pytest.mark.parametrize("wrong", [[4, 9], [4, 9, 2000]])

@@ -13,8 +13,9 @@ import numpy as np
 from scp_jax.config import CAPTION_STAGES, Config, changed
 from scp_jax.data.batch import Batch
 from scp_jax.data.inputs import blank_pictures
-from scp_jax.data.matcher import Matcher
+from scp_jax.data.matcher import Matcher, blank_matcher
 from scp_jax.data.packing import CAPTIONS_PER_PICTURE
+from scp_jax.data.probe import MOST_NGRAMS
 from scp_jax.inference.prediction import Predictor
 from scp_jax.jobs.index import matching_if_possible
 from scp_jax.jobs.plan.targets import Target
@@ -129,9 +130,7 @@ class Planner:
     def _matcher(self) -> Matcher | None:
         if not matching_if_possible(self._config).decode.match_weight:
             return None
-        count, width = len(self._language.concepts), self._spec.channels
-        shapes = (count, width), width, width, (width, width), ()
-        return Matcher(np.arange(count), *(np.ones(shape, np.float16) for shape in shapes))
+        return blank_matcher(len(self._language.concepts), MOST_NGRAMS, self._spec.channels)
 
     def _plan(self, name: str) -> StepPlan:
         with for_platform(self._target.platform):
