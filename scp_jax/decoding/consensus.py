@@ -80,6 +80,12 @@ def expected_similarity(
     return ((squares * found).sum(axis=-1) / jnp.maximum(norms, 1e-6)).sum(axis=-1)
 
 
+def repeated_pairs(words: Int[Array, "*batch length"]) -> Float[Array, "*batch"]:
+    """How many pairs of adjacent words have come before in the caption."""
+    counts = _occurrences(words, words)[..., 1, :]
+    return (1 - 1 / jnp.maximum(counts, 1)).sum(axis=-1)
+
+
 def _weights(words: Int[Array, "*batch length"]) -> Float[Array, "*batch orders length"]:
     """Weighs the n-gram that starts at each place, in place of an idf that models do not keep."""
     ahead = [jnp.roll(_log_ranks(words), -shift, axis=-1) for shift in range(ORDERS)]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from scp_jax.data.matcher import Matcher
-from scp_jax.decoding.consensus import expected_similarity
+from scp_jax.decoding.consensus import expected_similarity, repeated_pairs
 from scp_jax.decoding.search import Hypotheses, has_words
 from scp_jax.text.vocabulary import MAX_SIZE, PAD
 
@@ -18,6 +18,7 @@ _FLUENCY = 0.1  # What a nat a word is worth there.
 # The probe learns from more data as the decoder does, so the strength does not shrink its part.
 _PROBE_NATS, _PROBE_CIDER = 0.5, 0.75
 _SMOOTHING = 0.03  # The probe cannot tell smaller chances apart.
+_REPEAT = 0.05  # What a repeated pair of words costs in the choice.
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Matching:
         return bonus.at[:, ngrams[single]].add(self.weight * _PROBE_NATS * lifts[:, single])
 
     def caption_bonus(self, found: Hypotheses) -> Float[Array, "batch captions"]:
-        """The cosine is blind to grammar, so the model's own opinion of a caption counts too."""
+        """The matcher is blind to grammar and to loops, so fluency and repeats count too."""
         has = has_words(found.words, self.vocabulary)[..., self.matcher.words].astype(jnp.float32)
         texts = _unit(has @ self.matcher.vectors - self.matcher.caption_centre)
         cosines = jnp.einsum("bcw,bw->bc", texts, self._images)
@@ -46,7 +47,7 @@ class Matching:
         bonus = self._scale * (_CIDER * cosines + _FLUENCY * fluency)
         ngrams = jnp.asarray(self.matcher.probe.ngrams)
         probed = expected_similarity(found.words, ngrams, self._chances)
-        return bonus + self.weight * _PROBE_CIDER * probed
+        return bonus + self.weight * (_PROBE_CIDER * probed - _REPEAT * repeated_pairs(found.words))
 
     @functools.cached_property
     def _chances(self) -> Float[Array, "batch ngrams"]:

@@ -37,13 +37,16 @@ def test_a_words_bonus_is_its_cosine_and_how_much_likelier_the_probe_finds_it():
     assert_allclose(MATCHING.word_bonus(), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("caption", [[4, 6], [8, 4, 5], [7, 7, 7, 5]])
-def test_a_captions_bonus_is_its_cosine_its_fluency_and_what_the_probe_expects(caption):
+@pytest.mark.parametrize(
+    ("caption", "repeats"), [([4, 6], 0), ([5, 4, 5], 0), ([7, 7, 7, 5], 1), ([8, 4, 8, 4, 8], 2)]
+)
+def test_a_captions_bonus_is_the_sum_that_the_docs_give(caption, repeats):
     words = jnp.array([[[*caption, END, *[PAD] * 6][:6]]] * 2)
     found = MATCHING.caption_bonus(Hypotheses(words, jnp.full((2, 1), -6.0)))
     text = MATCHER.vectors[[word in caption for word in WORDS]].sum(axis=0) - MATCHER.caption_centre
     probed = np.asarray(expected_similarity(words, PROBE.ngrams, chances(UNITS)))
     for row in range(2):
         cosine = text @ image(row) / np.linalg.norm(text)
-        expected = 0.5 * (1.3 * cosine - 0.1 * 6 / (len(caption) + 1)) + 2 * 0.75 * probed[row, 0]
+        expected = 0.5 * (1.3 * cosine - 0.1 * 6 / (len(caption) + 1))
+        expected += 2 * (0.75 * probed[row, 0] - 0.05 * repeats)
         assert found[row, 0] == pytest.approx(expected, abs=1e-5)
