@@ -85,7 +85,9 @@ def test_the_matcher_knows_the_training_split_alone(run):
         vectors, concepts, len(vectors), unit(pooled).mean(axis=0), language, probe
     )
     assert len(probe.ngrams)
-    jax.tree.map(partial(assert_allclose, atol=3e-4), saved.matcher(), expected)
+    matcher = saved.matcher()
+    jax.tree.map(partial(assert_allclose, atol=1e-4), matcher[:-1], expected[:-1])
+    jax.tree.map(partial(assert_allclose, atol=3e-4), matcher.probe, probe)
 
 
 def test_every_way_to_caption_matches(run):
