@@ -72,7 +72,10 @@ def transposed_copy(x: Float[Array, "*batch rows columns"]) -> Float[Array, "*ba
     """Keeps a CPU's compiler from folding the transposition into a product."""
     if not on_cpu():
         return x.mT
-    return jax.lax.optimization_barrier(x.mT.reshape(-1)).reshape(x.mT.shape)
+    # A wide matrix's rows fall into a few sets of the cache, which hold only so many of them.
+    strips = -(-x.shape[-2] // 512) if min(x.shape[-2:]) > 1024 else 1
+    copy = jnp.concatenate([strip.mT for strip in jnp.array_split(x, strips, axis=-2)], axis=-1)
+    return jax.lax.optimization_barrier(copy.reshape(-1)).reshape(copy.shape)
 
 
 _product.defvjp(_forward, _backward)

@@ -6,10 +6,12 @@ import pytest
 from scp_jax.ops import Dense, for_platform, product
 
 
-def test_a_bfloat16_product_and_its_gradients_equal_numpys():
+@pytest.mark.parametrize(("rows", "inputs"), [(5, 3), (1027, 1025)])
+def test_a_bfloat16_product_and_its_gradients_equal_numpys(rows, inputs):
     # Small whole numbers are exact in bfloat16.
     rng = np.random.default_rng(0)
-    x, kernel, cotangent = (rng.integers(-4, 5, s).astype("f4") for s in ((5, 3), (3, 7), (5, 7)))
+    shapes = (rows, inputs), (inputs, 7), (rows, 7)
+    x, kernel, cotangent = (rng.integers(-4, 5, shape).astype("f4") for shape in shapes)
     result, backward = jax.vjp(jax.jit(lambda *both: product(*both, jnp.bfloat16)), x, kernel)
     expected = x @ kernel, cotangent @ kernel.T, x.T @ cotangent
     for found, wanted in zip((result, *backward(cotangent)), expected, strict=True):
