@@ -42,9 +42,11 @@ class Policy:
         concepts: Bool[Array, "batch concepts"] | None,
         loss: WordLoss,
         noise: Noise = None,
+        parts: int = 1,
     ) -> tuple[Float[Array, "batch length"], dict[str, Float[Array, " batch"]]]:
         """Each token's loss, which is zero on padding, and the model's own losses."""
-        words, own = self._call("word_losses", memory, captions, concepts, noise, loss, noise=noise)
+        arguments = memory, captions, concepts, noise, loss, parts
+        words, own = self._call("word_losses", *arguments, noise=noise)
         return jnp.where(captions.targets != PAD, words, 0), own
 
     def search(self, memory: Memory, beams: int, max_length: int) -> Search:

@@ -83,18 +83,19 @@ class DecoderLayer(nn.Module):
     def __call__(
         self,
         x: Float[Array, "batch queries width"],
-        mask: Bool[Array, "batch queries slots"],
+        mask: Bool[Array, "batch*parts queries/parts slots"],
         contexts: Sequence[Context],
         noise: Noise = None,
         past: KeyValues | None = None,
         slot: Int[Array, ""] | int = 0,
     ) -> tuple[Float[Array, "batch queries width"], KeyValues, Float[Array, "batch queries n"]]:
         """The new states, `past` with theirs from `slot` on, and the first source's weights."""
-        entered = self.self_residual.enter(x)
+        entered = self.self_residual.enter(x).reshape(*mask.shape[:2], -1)
         own = self.self_attention.key_values(entered)
         if past is not None:
             own = past.write(own, slot)
-        x = self.self_residual.leave(x, self.self_attention(entered, own, mask)[0], noise)
+        update, _ = self.self_attention(entered, own, mask)
+        x = self.self_residual.leave(x, update.reshape(x.shape), noise)
 
         # Eq. 12-13: the attentions to the sources are summed.
         entered = self.cross_residual.enter(x)
@@ -136,9 +137,12 @@ class Decoder(nn.Module):
         x, attention = self._read(sources, captions, noise)
         return self._predict(x, sources), attention
 
-    def deferred(self, sources: Sequence[Source], captions: Captions, noise: Noise) -> Logits:
+    def deferred(
+        self, sources: Sequence[Source], captions: Captions, noise: Noise, parts: int
+    ) -> Logits:
         """The logits of `__call__`, for a loss that computes them itself."""
-        x, own = self.final(self._read(sources, captions, noise)[0]), self.variables["params"]
+        x, _ = self._read(sources, captions, noise, parts)
+        x, own = self.final(x), self.variables["params"]
         if self.tied:
             kernel, bias = transposed_copy(own["words"]), own["prior"]
         else:
@@ -174,10 +178,10 @@ class Decoder(nn.Module):
         return lookup(self.words, words, dtype) + lookup(self.positions, positions, dtype)
 
     def _read(
-        self, sources: Sequence[Source], captions: Captions, noise: Noise
+        self, sources: Sequence[Source], captions: Captions, noise: Noise, parts: int = 1
     ) -> tuple[Float[Array, "batch length width"], Float[Array, "batch length n"]]:
         x = self.dropout(self._embed(captions.inputs, captions.positions), noise)
-        mask = block_causal_mask(captions.segments)
+        mask = block_causal_mask(captions.segments.reshape(len(x) * parts, -1))
         for layer in self.layer:
             x, _, attention = layer(x, mask, layer.contexts(sources), noise)
         return x, attention

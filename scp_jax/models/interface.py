@@ -91,8 +91,12 @@ class CaptionModel(nn.Module):
         concepts: Bool[Array, "batch concepts"] | None,
         noise: Noise,
         loss: WordLoss,
+        parts: int,
     ) -> tuple[Float[Array, "batch length"], dict[str, Float[Array, " batch"]]]:
-        """What training needs of `score`: each token's loss, and the model's own losses."""
+        """What training needs of `score`: each token's loss, and the model's own losses.
+
+        No caption crosses between a row's `parts` equal parts, so attention need not either.
+        """
         log_probabilities, losses, _ = self.score(memory, captions, concepts, noise)
         return loss.plain(log_probabilities, captions.targets, captions.positions), losses
 

@@ -43,8 +43,9 @@ class Transformer(CaptionModel):
         concepts: Bool[Array, "batch concepts"] | None,
         noise: Noise,
         loss: WordLoss,
+        parts: int,
     ) -> tuple[Float[Array, "batch length"], dict[str, Float[Array, " batch"]]]:
-        logits = self.decoder.deferred(self.sources(memory), captions, noise)
+        logits = self.decoder.deferred(self.sources(memory), captions, noise, parts)
         dtype = self.decoder.blocks.dtype
         losses = loss.chunked(logits, captions.targets, captions.positions, dtype)
         return losses, self.concept_losses(memory, concepts)

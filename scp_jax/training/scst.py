@@ -64,7 +64,9 @@ class ScstStage(Stage):
             drawn = self._draw(seen, table, batch, prepare(fixed, self.run.matrices))
         words, rewards, advantages = drawn
         captions, masked = as_captions(words), surprise(self._max_length)
-        surprises, own = policy.word_losses(memory, captions, batch.concepts, masked)
+        surprises, own = policy.word_losses(
+            memory, captions, batch.concepts, masked, parts=words.shape[1]
+        )
         loss = advantages * surprises.reshape(words.shape).sum(axis=-1)
         tokens = (words != PAD).sum(axis=(1, 2))
         statistics = {"reward": 100 * rewards.mean(axis=1), "words": tokens / words.shape[1] - 1}

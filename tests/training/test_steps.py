@@ -117,15 +117,16 @@ def assert_same_step(one, other):
     assert_allclose(theirs[1, clear], ours[1, clear], atol=1e-5)
 
 
-def test_the_policy_that_is_differentiated_is_the_one_that_sampled():
+@pytest.mark.parametrize("parts", [1, 30])
+def test_the_policy_that_is_differentiated_is_the_one_that_sampled(parts):
     t = tiny(SHALLOW)
 
     @jax.jit
     def run(pictures):
         memory, keys = t.policy.encode(pictures), jax.random.split(jax.random.key(0), 4)
         found = sample(t.policy.search(memory, 30, t.max_length), keys)
-        captions = as_captions(found.words)
-        return found, -t.policy.word_losses(memory, captions, None, surprise(t.max_length))[0]
+        captions, loss = as_captions(found.words), surprise(t.max_length)
+        return found, -t.policy.word_losses(memory, captions, None, loss, parts=parts)[0]
 
     found, chances = jax.device_get(run(t.pictures(4)))
     assert_allclose(chances.reshape(4, 30, -1).sum(axis=-1), found.log_probabilities, atol=1e-4)
