@@ -1,36 +1,15 @@
-"""Judges captions against images, with a linear stand-in for the text tower and a probe.
+"""The two linear models that judge captions against images. See docs/concepts.md."""
 
-See docs/concepts.md.
-"""
-
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
-from scipy import sparse
 
 from scp_jax.data.probe import Probe
-from scp_jax.text.language import Language
-
-_RIDGE = 2.0  # In captions: a word that only so many have keeps half of its vector.
-# Whitening damps the directions in which texts vary over this many times more than on average.
-_LOUD = 4.0
-_FEW_CAPTIONS = 1875  # A decoder that has learned from more needs less help.
+from scp_jax.data.stand_in import StandIn
 
 
 class Matcher(NamedTuple):
-    """A caption's vector is the sum of its distinct words' `vectors`, less `caption_centre`.
-
-    An image's is its pooled vector at unit length, less `image_centre`, times `whitening`.
-    """
-
-    words: Int[np.ndarray, " words"]  # Places in the vocabulary.
-    vectors: Float[np.ndarray, "words width"]
-    caption_centre: Float[np.ndarray, " width"]
-    image_centre: Float[np.ndarray, " width"]
-    whitening: Float[np.ndarray, "width width"]
-    strength: Float[np.ndarray, ""]  # How much those count beside the decoder, from 0 to 1.
+    stand_in: StandIn
     probe: Probe
 
 
@@ -40,64 +19,8 @@ def blank_matcher(words: int, ngrams: int, width: int) -> Matcher:
     def ones(*shape: int) -> np.ndarray:
         return np.ones(shape, np.float16)
 
-    probe = Probe(np.arange(ngrams, dtype=np.uint32), ones(ngrams, width), ones(ngrams))
     centre, whitening = ones(width), ones(width, width)
-    return Matcher(np.arange(words), ones(words, width), centre, centre, whitening, ones(), probe)
-
-
-def fit_matcher(
-    embeddings: Float[np.ndarray, "captions width"],
-    concepts: Int[np.ndarray, "captions most"],
-    own: int,
-    image_centre: Float[np.ndarray, " width"],
-    language: Language,
-    probe: Probe,
-) -> Matcher:
-    """Ridge regression from the words of a caption's concepts to its embedding.
-
-    The first `own` captions are the run's. Together they weigh at least as much as the rest, which
-    it has inherited. The result is scaled so that their vectors are about one long.
-    """
-    words, has = _words_of(concepts, language.concepts, language.vocabulary)
-    weights = np.ones(len(embeddings), np.float32)
-    weights[:own] = max(1, (len(embeddings) - own) / own)
-
-    targets = embeddings.astype(np.float32)
-    targets -= weights @ targets / weights.sum()
-    targets *= (roots := np.sqrt(weights)[:, None])
-    variances, axes = np.linalg.eigh(targets.T @ targets)
-    whitening = axes / np.sqrt(1 + variances.clip(0) / max(_LOUD * variances.mean(), 1e-12))
-
-    weighted, totals = has.multiply(roots).tocsr().astype(float), weights.astype(float) @ has
-    gram = (weighted.T @ weighted).toarray() - np.outer(totals, totals) / weights.sum()
-    products = weighted.astype(np.float32).T @ targets
-    vectors = np.linalg.solve(gram + _RIDGE * np.eye(len(words)), products) @ whitening
-
-    vectors = vectors.astype(np.float32)
-    fitted = has[:own] @ vectors
-    centre = fitted.mean(axis=0)
-    length = np.sqrt(fitted.var(axis=0).sum()) or 1
-    # An inherited word gets no help, or it would come back where the run's captions use another.
-    used = has[:own].sum(axis=0) > 0
-    strength = np.array(min(1, (_FEW_CAPTIONS / own) ** 0.5))
-    parts = vectors[used] / length, centre / length, image_centre, whitening, strength
-    # Rounded as the file holds them, so that a run and its export choose the same captions.
-    vectors, centre, image_centre, whitening, strength = (x.astype(np.float16) for x in parts)
-    return Matcher(words[used], vectors, centre, image_centre, whitening, strength, probe)
-
-
-def _words_of(
-    found: Int[np.ndarray, "captions most"], concepts: Sequence[str], vocabulary: Sequence[str]
-) -> tuple[Int[np.ndarray, " words"], sparse.csr_array]:
-    """The words of all concepts, and a table of captions by words with 1 where a caption has it."""
-    ids = {word: place for place, word in enumerate(vocabulary)}
-    owners, places = np.array(
-        [(n, ids[word]) for n, concept in enumerate(concepts) for word in concept.split(" ")]
-    ).T
-    words, columns = np.unique(places, return_inverse=True)
-    spelled = sparse.csr_array((np.ones(len(owners)), (owners, columns)))
-    rows, slots = np.nonzero(found >= 0)
-    named = sparse.csr_array(
-        (np.ones(len(rows)), (rows, found[rows, slots])), (len(found), len(concepts))
+    return Matcher(
+        StandIn(np.arange(words), ones(words, width), centre, centre, whitening, ones()),
+        Probe(np.arange(ngrams, dtype=np.uint32), ones(ngrams, width), ones(ngrams)),
     )
-    return words.astype(np.int32), ((named @ spelled) > 0).astype(np.float32)

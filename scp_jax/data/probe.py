@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, UInt32
+from jaxtyping import Array, Float, UInt32
 from scipy import sparse
 
-from scp_jax.data.caption_index import unit
 from scp_jax.text.corpus import Corpus, owners
-from scp_jax.text.vocabulary import MAX_SIZE
+from scp_jax.text.vocabulary import MAX_SIZE, pair_key
 
 MOST_NGRAMS = 4096
 _LEAST_IMAGES = 3  # Rarer pairs could be chained into a training caption.
@@ -17,24 +16,26 @@ _RIDGE = 2.0  # In captions of an average image.
 
 
 class Probe(NamedTuple):
-    """The chance that a caption of an image has each n-gram is `kernel @ image + bias`.
-
-    `image` is its pooled vector at unit length.
-    """
-
-    ngrams: UInt32[np.ndarray, " ngrams"]  # Rising. A word's id, or first * MAX_SIZE + second.
+    ngrams: UInt32[np.ndarray, " ngrams"]  # Rising. A word's id, or a `pair_key`.
     kernel: Float[np.ndarray, "ngrams width"]
     bias: Float[np.ndarray, " ngrams"]
 
+    def chances(self, images: Float[Array, "*batch width"]) -> Float[Array, "*batch ngrams"]:
+        """That a caption has each n-gram, for pooled vectors at unit length."""
+        return (images @ self.kernel.T + self.bias).clip(0, 1)
+
 
 def fit_probe(
-    pooled: Float[np.ndarray, "pictures width"], corpus: Corpus, vocabulary: Sequence[str]
+    images: Float[np.ndarray, "pictures width"], corpus: Corpus, vocabulary: Sequence[str]
 ) -> Probe:
-    """Ridge regression with a row for each caption, solved with one for each picture."""
+    """Ridge regression with a row for each caption, solved with one for each picture.
+
+    `images` are pooled vectors at unit length.
+    """
     ngrams, counts = _common_ngrams(corpus, vocabulary)
     captions = np.diff(corpus.picture_starts).astype(np.float32)
-    images = unit(pooled)
-    images -= (centre := captions @ images / captions.sum())
+    centre = captions @ images / captions.sum()
+    images = images - centre
     gram = ((images.T * captions) @ images).astype(float)
     ridge = max(_RIDGE * np.trace(gram) / captions.sum(), 1e-3)
     kernel = np.linalg.solve(gram + ridge * np.eye(len(gram)), (counts.T @ images).T).T
@@ -49,7 +50,7 @@ def _common_ngrams(
     words, caption = corpus.index_in(vocabulary, -1).astype(np.int64), owners(corpus.caption_starts)
     known = words >= 0
     paired = known[:-1] & known[1:] & (caption[:-1] == caption[1:])
-    found = np.hstack([words[known], (words[:-1] * MAX_SIZE + words[1:])[paired]])
+    found = np.hstack([words[known], pair_key(words[:-1], words[1:])[paired]])
     within = np.hstack([caption[known], caption[:-1][paired]])
     within, found = np.divmod(np.unique(within * MAX_SIZE**2 + found), MAX_SIZE**2)
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, Integer, UInt32
 from scp_jax.decoding.sampling import sample
 from scp_jax.decoding.search import Hypotheses, Search, is_word
 from scp_jax.text.cider import ORDERS, cider_of_counts
-from scp_jax.text.vocabulary import MAX_SIZE, SPECIAL_TOKENS
+from scp_jax.text.vocabulary import MAX_SIZE, SPECIAL_TOKENS, pair_key
 
 # Label smoothing spreads a tenth of the probability over all words, which would spoil most samples.
 _LEAST_CHANCE = 0.02
@@ -66,7 +66,7 @@ def expected_similarity(
     if not len(ngrams):
         return jnp.zeros(candidates.shape[:2])
     words = candidates.astype(jnp.uint32)
-    own = jnp.stack([words, words * MAX_SIZE + jnp.roll(words, -1, axis=-1)], axis=-2)
+    own = jnp.stack([words, pair_key(words, jnp.roll(words, -1, axis=-1))], axis=-2)
     counts = _occurrences(candidates, candidates)[..., :2, :]
     squares = jnp.where(counts > 0, _weights(candidates)[..., :2, :] ** 2 / counts, 0)
     look_up = functools.partial(jnp.take, mode="fill", fill_value=0)

@@ -30,33 +30,32 @@ class Matching:
 
     def word_bonus(self) -> Float[Array, "batch vocabulary"]:
         """About what a word adds to a caption's cosine, and how much likelier than usual it is."""
-        ngrams, kernel, bias = self.matcher.probe
-        usual = (kernel @ self.matcher.image_centre.astype("f4") + bias).clip(0, 1)
+        stand_in, probe = self.matcher
+        usual = probe.chances(jnp.asarray(stand_in.image_centre, jnp.float32))
         lifts = jnp.log((self._chances + _SMOOTHING) / (usual + _SMOOTHING))
-        cosines, single = self._images @ self.matcher.vectors.T, ngrams < MAX_SIZE
+        cosines, single = self._images @ stand_in.vectors.T, probe.ngrams < MAX_SIZE
         bonus = jnp.zeros((len(cosines), self.vocabulary))
-        bonus = bonus.at[:, self.matcher.words].set(self._scale * _NATS * cosines)
-        return bonus.at[:, ngrams[single]].add(self.weight * _PROBE_NATS * lifts[:, single])
+        bonus = bonus.at[:, stand_in.words].set(self._scale * _NATS * cosines)
+        return bonus.at[:, probe.ngrams[single]].add(self.weight * _PROBE_NATS * lifts[:, single])
 
     def caption_bonus(self, found: Hypotheses) -> Float[Array, "batch captions"]:
         """The matcher is blind to grammar and to loops, so fluency and repeats count too."""
-        has = has_words(found.words, self.vocabulary)[..., self.matcher.words].astype(jnp.float32)
-        texts = _unit(has @ self.matcher.vectors - self.matcher.caption_centre)
+        stand_in, probe = self.matcher
+        has = has_words(found.words, self.vocabulary)[..., stand_in.words].astype(jnp.float32)
+        texts = _unit(has @ stand_in.vectors - stand_in.caption_centre)
         cosines = jnp.einsum("bcw,bw->bc", texts, self._images)
         fluency = found.log_probabilities / (found.words != PAD).sum(axis=-1)
         bonus = self._scale * (_CIDER * cosines + _FLUENCY * fluency)
-        ngrams = jnp.asarray(self.matcher.probe.ngrams)
-        probed = expected_similarity(found.words, ngrams, self._chances)
+        probed = expected_similarity(found.words, jnp.asarray(probe.ngrams), self._chances)
         return bonus + self.weight * (_PROBE_CIDER * probed - _REPEAT * repeated_pairs(found.words))
 
     @functools.cached_property
     def _chances(self) -> Float[Array, "batch ngrams"]:
-        probe = self.matcher.probe
-        return (self._unit_pooled @ probe.kernel.T + probe.bias).clip(0, 1)
+        return self.matcher.probe.chances(self._unit_pooled)
 
     @property
     def _scale(self) -> float:
-        return self.weight * float(self.matcher.strength)
+        return self.weight * float(self.matcher.stand_in.strength)
 
     @functools.cached_property
     def _unit_pooled(self) -> Float[Array, "batch width"]:
@@ -64,7 +63,8 @@ class Matching:
 
     @functools.cached_property
     def _images(self) -> Float[Array, "batch width"]:
-        return _unit((self._unit_pooled - self.matcher.image_centre) @ self.matcher.whitening)
+        stand_in = self.matcher.stand_in
+        return _unit((self._unit_pooled - stand_in.image_centre) @ stand_in.whitening)
 
 
 def _unit(vectors: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:

@@ -10,8 +10,9 @@ from scp_jax.config import Config, changed
 from scp_jax.data.caption_index import CONCEPTS_PER_CAPTION, SKETCH, CaptionIndex, Indexed, unit
 from scp_jax.data.dataset import Dataset
 from scp_jax.data.marks import captions_mark, index_mark
-from scp_jax.data.matcher import Matcher, fit_matcher
+from scp_jax.data.matcher import Matcher
 from scp_jax.data.probe import fit_probe
+from scp_jax.data.stand_in import fit_stand_in
 from scp_jax.data.store import FeatureStore
 from scp_jax.jobs.embed import embed_captions, read_embeddings
 from scp_jax.runtime import hosts
@@ -79,33 +80,34 @@ def build_index(
     folder = hosts.together(lambda: embed_captions(captions, run.config, store, hosts.shard()))
     embedded = hosts.together(lambda: FeatureStore(folder))
 
-    def rows(names: list[str]) -> tuple[Indexed, np.ndarray]:
-        counts = [len(captions[name]) for name in names]
-        texts = (text for name in names for text in captions[name])
+    def read(names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        texts = read_embeddings((text for name in names for text in captions[name]), embedded)
         pooled = np.array([own.features[-1] for own in store.read_regions(names)])
-        corpus = read_corpus({name: captions[name] for name in names}, run.config.text)
-        indexed = Indexed(
-            unit(read_embeddings(texts, embedded)).astype(np.float16),
-            _concepts(corpus, run.language.concepts),
-            unit(pooled[:, :SKETCH]).astype(np.float16).repeat(counts, axis=0),
-            np.array([marks[name] for name in names], np.uint64).repeat(counts),
-        )
-        return indexed, pooled
+        return unit(texts).astype(np.float16), pooled
 
-    read = hosts.together(lambda: list(prefetch(rows, chunks(captions, 64))))
-    parts = [part for part, _ in read]
-    own = np.concatenate([part.marks for part in parts])
+    chunked = hosts.together(lambda: list(prefetch(read, chunks(captions, 64))))
+    texts, pooled = map(np.concatenate, zip(*chunked, strict=True))
+    del chunked
+    corpus = read_corpus(captions, run.config.text)
+    counts = np.diff(corpus.picture_starts)
+    index = Indexed(
+        texts,
+        _concepts(corpus, run.language.concepts),
+        unit(pooled[:, :SKETCH]).astype(np.float16).repeat(counts, axis=0),
+        np.array([marks[name] for name in captions], np.uint64).repeat(counts),
+    )
     if earlier:
-        others = ~np.isin(earlier.captions.marks, own)
-        parts.append(Indexed(*(column[others] for column in earlier.expanded())))
-    whole = Indexed(*(np.concatenate(column)[:most] for column in zip(*parts, strict=True)))
+        others = ~np.isin(earlier.captions.marks, index.marks)
+        columns = zip(index, earlier.expanded(), strict=True)
+        index = Indexed(*(np.concatenate([new, old[others]])[:most] for new, old in columns))
     if not run.config.decode.match_weight:
-        return as_index(whole, run), None
-    images = np.concatenate([pooled for _, pooled in read])
-    probe = fit_probe(images, read_corpus(captions, run.config.text), run.language.vocabulary)
-    centre = unit(images).mean(axis=0)
-    matcher = fit_matcher(whole.vectors, whole.concepts, len(own), centre, run.language, probe)
-    return as_index(whole, run), matcher
+        return as_index(index, run), None
+    images, language = unit(pooled), run.language
+    matcher = Matcher(
+        fit_stand_in(index.vectors, index.concepts, len(texts), images.mean(axis=0), language),
+        fit_probe(images, corpus, language.vocabulary),
+    )
+    return as_index(index, run), matcher
 
 
 def _concepts(corpus: Corpus, concepts: Sequence[str]) -> Int[np.ndarray, "captions most"]:

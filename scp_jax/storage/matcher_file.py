@@ -9,17 +9,17 @@ from safetensors import SafetensorError
 
 from scp_jax.data.matcher import Matcher, blank_matcher
 from scp_jax.data.probe import Probe
+from scp_jax.data.stand_in import StandIn
 from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage.description import Run
 
 FILE = "matcher.safetensors"
-_NAMES = *Matcher._fields[:-1], *Probe._fields
 
 
 def write_matcher(folder: Path, matcher: Matcher) -> None:
-    *own, probe = matcher
-    arrays = {name: np.array(x, order="C") for name, x in zip(_NAMES, (*own, *probe), strict=True)}
+    named = matcher.stand_in._asdict() | matcher.probe._asdict()
+    arrays = {name: np.array(values, order="C") for name, values in named.items()}
     with files.atomic_writer(folder / FILE) as file:
         file.write(safetensors.numpy.save(arrays))
 
@@ -31,9 +31,10 @@ def read_matcher(folder: Path, run: Run) -> Matcher | None:
     try:
         arrays = safetensors.numpy.load((folder / FILE).read_bytes())
         probe = Probe(*map(arrays.pop, Probe._fields))
-        matcher = Matcher(**arrays, probe=probe)
-        blank = blank_matcher(matcher.words.size, probe.ngrams.size, run.features.channels)
-        known = (matcher.words < len(run.language.vocabulary)).all()
+        stand_in = StandIn(**arrays)
+        matcher = Matcher(stand_in, probe)
+        blank = blank_matcher(stand_in.words.size, probe.ngrams.size, run.features.channels)
+        known = (stand_in.words < len(run.language.vocabulary)).all()
         if jax.tree.map(np.shape, matcher) != jax.tree.map(np.shape, blank) or not known:
             raise ValueError("it does not match the model's JSON files")
     except FileNotFoundError:

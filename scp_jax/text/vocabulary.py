@@ -1,13 +1,20 @@
 """The words that a model reads and writes."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
 
 from scp_jax.text.corpus import Corpus
 
+if TYPE_CHECKING:  # Reading text does not wait for JAX to load.
+    from jax import Array
+
 SPECIAL_TOKENS = ("<pad>", "<start>", "<end>", "<unknown>")
 PAD, START, END, UNKNOWN = range(4)
-# The reward packs a word id into 16 bits.
-MAX_SIZE = 2**16
+MAX_SIZE = 2**16  # So that two ids fit in 32 bits.
+
+Ids = TypeVar("Ids", np.ndarray, "Array")
 
 
 def build_vocabulary(corpus: Corpus, min_count: int) -> tuple[str, ...]:
@@ -15,6 +22,11 @@ def build_vocabulary(corpus: Corpus, min_count: int) -> tuple[str, ...]:
     counts = dict(zip(corpus.words, corpus.word_counts().tolist(), strict=True))
     kept = [word for word, count in counts.items() if count >= min_count]
     return (*SPECIAL_TOKENS, *sorted(kept, key=lambda word: (-counts[word], word)))[:MAX_SIZE]
+
+
+def pair_key(first: Ids, second: Ids) -> Ids:
+    """One number for two word ids. Their type must hold 32 bits without a sign."""
+    return first * MAX_SIZE + second
 
 
 def tokens_of(ids: Iterable[int], vocabulary: Sequence[str]) -> list[str]:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from scp_jax.runtime.registry import Registry
 from scp_jax.text.cider import ORDERS, cider_of_counts
-from scp_jax.text.vocabulary import END, PAD
+from scp_jax.text.vocabulary import END, PAD, pair_key
 
 
 class IdfTable(NamedTuple):
@@ -69,7 +69,7 @@ def text_reward(judge: Callable[[list[str], list[list[str]]], float]) -> Reward:
 def ngram_key(*words: UInt32[Array, "*shape"]) -> tuple[Array, Array]:
     """An exact key for one to four 16-bit word ids, as two 32-bit halves."""
     a, b, c, d = (*words, *[words[0] * 0] * (ORDERS - len(words)))
-    return (a << 16) | b, (c << 16) | d
+    return pair_key(a, b), pair_key(c, d)
 
 
 def cider_d(

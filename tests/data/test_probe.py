@@ -19,7 +19,7 @@ pictures = st.lists(st.lists(caption, min_size=1, max_size=4), min_size=1, max_s
 
 def fitted(captions, pooled):
     corpus = Corpus.from_captions([map(" ".join, own) for own in captions])
-    probe = fit_probe(pooled, corpus, VOCABULARY)
+    probe = fit_probe(pooled / np.linalg.norm(pooled, axis=1)[:, None], corpus, VOCABULARY)
     pairs = (divmod(key, 2**16) for key in probe.ngrams.tolist())
     return probe, [tuple(VOCABULARY[word] for word in pair if word) for pair in pairs]
 
@@ -52,4 +52,4 @@ def test_of_too_many_it_keeps_the_ngrams_of_the_most_images(monkeypatch):
 
 def test_images_that_are_all_alike_get_the_mean():
     probe, _ = fitted([[["dog"], ["red"]]] * 3, np.ones((3, 4)))
-    assert_allclose(probe.kernel @ np.full(4, 0.5) + probe.bias, [0.5, 0.5], atol=1e-3)
+    assert_allclose(probe.chances(np.full(4, 0.5)), [0.5, 0.5], atol=1e-3)

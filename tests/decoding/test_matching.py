@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 
 from scp_jax.data.matcher import Matcher
 from scp_jax.data.probe import Probe
+from scp_jax.data.stand_in import StandIn
 from scp_jax.decoding.consensus import expected_similarity
 from scp_jax.decoding.matching import Matching
 from scp_jax.decoding.search import Hypotheses
@@ -14,10 +15,10 @@ RNG = np.random.default_rng(0)
 WORDS = [5, 7, 8]
 PROBE = Probe(np.array([5, 6, 7 * 2**16 + 5], "u4"), RNG.normal(size=(3, 4)) / 2, RNG.random(3))
 ARRAYS = (RNG.normal(size=shape) for shape in [(3, 4), 4, 4, (4, 4)])
-MATCHER = Matcher(np.array(WORDS), *ARRAYS, 0.25, PROBE)
+STAND_IN = StandIn(np.array(WORDS), *ARRAYS, 0.25)
 POOLED = 30 * RNG.normal(size=(2, 4))
 UNITS = POOLED / np.linalg.norm(POOLED, axis=1, keepdims=True)
-MATCHING = Matching(MATCHER, jnp.asarray(POOLED), vocabulary=9, weight=2)
+MATCHING = Matching(Matcher(STAND_IN, PROBE), jnp.asarray(POOLED), vocabulary=9, weight=2)
 
 
 def chances(images):
@@ -25,14 +26,14 @@ def chances(images):
 
 
 def image(row):
-    own = (UNITS[row] - MATCHER.image_centre) @ MATCHER.whitening
+    own = (UNITS[row] - STAND_IN.image_centre) @ STAND_IN.whitening
     return own / np.linalg.norm(own)
 
 
 def test_a_words_bonus_is_its_cosine_and_how_much_likelier_the_probe_finds_it():
     expected = np.zeros((2, 9))
-    expected[:, WORDS] = [0.5 * 14 * MATCHER.vectors @ image(row) for row in range(2)]
-    ratios = (chances(UNITS) + 0.03) / (chances(MATCHER.image_centre) + 0.03)
+    expected[:, WORDS] = [0.5 * 14 * STAND_IN.vectors @ image(row) for row in range(2)]
+    ratios = (chances(UNITS) + 0.03) / (chances(STAND_IN.image_centre) + 0.03)
     expected[:, [5, 6]] += 2 * 0.5 * np.log(ratios[:, :2])
     assert_allclose(MATCHING.word_bonus(), expected, atol=1e-4)
 
@@ -43,7 +44,9 @@ def test_a_words_bonus_is_its_cosine_and_how_much_likelier_the_probe_finds_it():
 def test_a_captions_bonus_is_the_sum_that_the_docs_give(caption, repeats):
     words = jnp.array([[[*caption, END, *[PAD] * 6][:6]]] * 2)
     found = MATCHING.caption_bonus(Hypotheses(words, jnp.full((2, 1), -6.0)))
-    text = MATCHER.vectors[[word in caption for word in WORDS]].sum(axis=0) - MATCHER.caption_centre
+    text = (
+        STAND_IN.vectors[[word in caption for word in WORDS]].sum(axis=0) - STAND_IN.caption_centre
+    )
     probed = np.asarray(expected_similarity(words, PROBE.ngrams, chances(UNITS)))
     for row in range(2):
         cosine = text @ image(row) / np.linalg.norm(text)

@@ -13,8 +13,8 @@ from scp_jax.config import changed
 from scp_jax.data.annotations.read import read_annotations
 from scp_jax.data.caption_index import unit
 from scp_jax.data.inputs import Inputs, stack_pictures
-from scp_jax.data.matcher import fit_matcher
 from scp_jax.data.probe import fit_probe
+from scp_jax.data.stand_in import fit_stand_in
 from scp_jax.data.store import FeatureStore
 from scp_jax.inference.captioning import PictureCaptioner
 from scp_jax.inference.trained import TrainedModel
@@ -76,17 +76,15 @@ def test_a_picture_retrieves_the_nearest_training_captions_but_its_own(run):
 def test_the_matcher_knows_the_training_split_alone(run):
     saved, training = open_model(str(run)), read_annotations([run / "scenes"]).split("train")
     stored = FeatureStore(run / "features").read_regions([e.name for e in training])
-    pooled, language = np.array([own.features[-1] for own in stored]), saved.run.language
+    images, language = unit(np.array([own.features[-1] for own in stored])), saved.run.language
     probe = fit_probe(
-        pooled, Corpus.from_captions(e.captions for e in training), language.vocabulary
+        images, Corpus.from_captions(e.captions for e in training), language.vocabulary
     )
     vectors, concepts, *_ = saved.index().captions
-    expected = fit_matcher(
-        vectors, concepts, len(vectors), unit(pooled).mean(axis=0), language, probe
-    )
+    expected = fit_stand_in(vectors, concepts, len(vectors), images.mean(axis=0), language)
     assert len(probe.ngrams)
     matcher = saved.matcher()
-    jax.tree.map(partial(assert_allclose, atol=1e-4), matcher[:-1], expected[:-1])
+    jax.tree.map(partial(assert_allclose, atol=1e-4), matcher.stand_in, expected)
     jax.tree.map(partial(assert_allclose, atol=3e-4), matcher.probe, probe)
 
 

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 from scp_jax.data.matcher import Matcher
 from scp_jax.data.probe import Probe
+from scp_jax.data.stand_in import StandIn
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage.matcher_file import FILE, read_matcher, write_matcher
 
@@ -17,9 +18,12 @@ RUN = SimpleNamespace(
     language=SimpleNamespace(vocabulary=range(2000)),
 )
 RNG = np.random.default_rng(0)
-MATCHER = Matcher(
+STAND_IN = StandIn(
     np.array([4, 9, 1999], "i4"),
     *(RNG.normal(size=shape).astype("f2").T for shape in [(8, 3), 8, 8, (8, 8), ()]),
+)
+MATCHER = Matcher(
+    STAND_IN,
     Probe(np.array([4, 2**26 + 9], "u4"), *(RNG.normal(size=s).astype("f2") for s in [(2, 8), 2])),
 )
 
@@ -31,7 +35,9 @@ def test_a_matcher_is_stored_exactly(tmp_path):
 
 @pytest.mark.parametrize("wrong", [[4, 9], [4, 9, 2000]])
 def test_another_models_matcher_is_refused(tmp_path, wrong):
-    write_matcher(tmp_path, MATCHER._replace(words=np.array(wrong, "i4")))
+    write_matcher(
+        tmp_path, MATCHER._replace(stand_in=STAND_IN._replace(words=np.array(wrong, "i4")))
+    )
     with pytest.raises(UserError, match="does not match the model's JSON files"):
         read_matcher(tmp_path, RUN)
 

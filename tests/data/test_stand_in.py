@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from scp_jax.data.matcher import fit_matcher
+from scp_jax.data.stand_in import fit_stand_in
 from scp_jax.text.language import Language
 from scp_jax.text.vocabulary import SPECIAL_TOKENS
 
@@ -20,8 +20,8 @@ def random_captions(count):
 @pytest.mark.parametrize(("own", "inherited"), [(40, 0), (40, 25), (20, 60)])
 def test_the_fit_equals_least_squares_on_repeated_captions(own, inherited):
     embeddings, concepts = random_captions(own + inherited)
-    matcher = fit_matcher(embeddings, concepts, own, np.zeros(WIDTH), LANGUAGE, None)
-    words = [VOCABULARY[word] for word in matcher.words]
+    stand_in = fit_stand_in(embeddings, concepts, own, np.zeros(WIDTH), LANGUAGE)
+    words = [VOCABULARY[word] for word in stand_in.words]
     assert words == ["dog", "hot", "red", "ball"]
 
     texts = [" ".join(LANGUAGE.concepts[n] for n in row if n >= 0).split() for row in concepts]
@@ -35,23 +35,23 @@ def test_the_fit_equals_least_squares_on_repeated_captions(own, inherited):
     fitted = (has[:own] - has[:own].mean(axis=0)) @ vectors
     length = np.sqrt(np.einsum("cw,wv,cv->c", fitted, metric, fitted).mean())
 
-    whitening = matcher.whitening.astype(float)
+    whitening = stand_in.whitening.astype(float)
     assert_allclose(whitening @ whitening.T, metric, atol=2e-3)
-    assert_allclose(matcher.vectors, vectors @ whitening / length, atol=3e-3)
-    assert_allclose(matcher.caption_centre, has[:own].mean(axis=0) @ matcher.vectors, atol=2e-3)
+    assert_allclose(stand_in.vectors, vectors @ whitening / length, atol=3e-3)
+    assert_allclose(stand_in.caption_centre, has[:own].mean(axis=0) @ stand_in.vectors, atol=2e-3)
 
 
 def test_a_word_that_only_inherited_captions_have_is_left_out():
     embeddings, concepts = random_captions(40)
     concepts[:10, 0] = -1
-    matcher = fit_matcher(embeddings, concepts, 10, np.zeros(WIDTH), LANGUAGE, None)
-    assert [VOCABULARY[word] for word in matcher.words] == ["dog", "hot", "red"]
+    stand_in = fit_stand_in(embeddings, concepts, 10, np.zeros(WIDTH), LANGUAGE)
+    assert [VOCABULARY[word] for word in stand_in.words] == ["dog", "hot", "red"]
 
 
 @pytest.mark.parametrize("concept", [0, -1])
 @pytest.mark.parametrize("count", [1, 5])
 def test_captions_that_are_all_alike_favour_no_word(count, concept):
     concepts = np.full((count, 1), concept)
-    matcher = fit_matcher(np.ones((count, WIDTH)), concepts, count, np.ones(WIDTH), LANGUAGE, None)
-    assert all(np.isfinite(part).all() for part in matcher[:-1])
-    assert not matcher.vectors.any()
+    stand_in = fit_stand_in(np.ones((count, WIDTH)), concepts, count, np.ones(WIDTH), LANGUAGE)
+    assert all(np.isfinite(part).all() for part in stand_in)
+    assert not stand_in.vectors.any()
