@@ -1,5 +1,6 @@
 """Builds the index of training captions from which a model retrieves, and fits its matcher."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 
@@ -25,6 +26,8 @@ from scp_jax.text.corpus import Corpus
 from scp_jax.text.settings import read_corpus
 from scp_jax.vision.siglip import RELEASES
 
+log = logging.getLogger(__name__)
+
 
 def needs_index(config: Config) -> bool:
     return bool(config.model.neighbours or config.decode.match_weight)
@@ -32,8 +35,10 @@ def needs_index(config: Config) -> bool:
 
 def matching_if_possible(config: Config) -> Config:
     """Turns matching off without a text tower, or without images whose mean it could take off."""
-    if _shares_space_with_text(config) and not config.data.text_only:
+    possible = _shares_space_with_text(config) and not config.data.text_only
+    if possible or not config.decode.match_weight:
         return config
+    log.info("Matching needs SigLIP's pooled vectors of images, so decode.match_weight is 0.")
     return changed(config, {"decode.match_weight": 0})
 
 

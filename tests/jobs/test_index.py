@@ -137,10 +137,14 @@ def test_a_model_that_does_not_retrieve_can_match_after_its_training(cli, run, t
     "settings",
     [{"extractor.name": "clip_vit"}, {"extractor.pooled_vector": False}, {"data.text_only": True}],
 )
-def test_matching_is_off_where_there_is_nothing_to_match_with(run, settings):
+def test_matching_is_off_where_there_is_nothing_to_match_with(run, settings, caplog):
     config = open_model(str(run)).run.config
+    caplog.set_level("INFO", "scp_jax")
     assert matching_if_possible(config).decode.match_weight == 3
-    assert matching_if_possible(changed(config, settings)).decode.match_weight == 0
+    off = matching_if_possible(changed(config, settings))
+    assert off.decode.match_weight == 0
+    assert matching_if_possible(off) == off
+    assert caplog.text.count("decode.match_weight is 0") == 1
 
 
 def test_a_model_credits_coco_if_any_forebear_is_the_bundled_one(cli, run, tmp_path):
