@@ -68,8 +68,8 @@ def main(options: argparse.Namespace, scratch: Path) -> None:
         "caption peer": [[peer, run, adapters, "--caption", folder]],
     }
     results = {}
-    for name, commands in jobs.items():
-        results[name], printed = timed(*commands)
+    for name in (name for name in jobs if name not in options.skip):
+        results[name], printed = timed(*jobs[name])
         if name.startswith("caption"):
             captions = dict(line.split("\t", 1) for line in printed.split("\n") if "\t" in line)
             written = [captions[image] for image in references]
@@ -86,6 +86,7 @@ if __name__ == "__main__":
     parser.add_argument("images", type=Path, help="the folder that holds them")
     parser.add_argument("--test", type=int, default=200, help="how many test images to caption")
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="bfloat16")
+    parser.add_argument("--skip", nargs="+", default=[], metavar="JOB", help="as 'train peer'")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="config keys")
     with tempfile.TemporaryDirectory() as own:
         main(parser.parse_args(), Path(own))

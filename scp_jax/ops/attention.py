@@ -16,6 +16,8 @@ from scp_jax.ops.target import on_cpu
 
 # For more queries that all see the same keys, XLA's matrix products are faster than our kernel.
 _FEW_QUERIES = 64
+# From so many scores a head, a CPU is faster with one head at a time, which stays in its cache.
+_MANY_SCORES = 2**19
 
 Queries = Float[Array, "batch queries width"]
 # The mixed values, and their weights.
@@ -111,7 +113,22 @@ def attend(
     queries: Queries, keys: Array, values: Array, mask: Mask, heads: int, layer: Dense
 ) -> Read:
     """Attention without a cache. `layer` made the queries."""
-    return _for_xla(keys, values, heads, layer).read(queries, mask, heads)
+    mixed, weights = _for_xla(keys, values, heads, layer).read(queries, mask, heads)
+    if on_cpu() and mask is None and queries.shape[1] * keys.shape[1] >= _MANY_SCORES:
+        mixed = _head_by_head(queries, keys, values, heads)  # Compilation drops what is not read.
+    return mixed, weights
+
+
+def _head_by_head(queries: Queries, keys: Array, values: Array, heads: int) -> Queries:
+    def mix(own: list[Array]) -> Array:
+        q, k, v = own
+        scores = jnp.inner(q * q.shape[-1] ** -0.5, k)
+        powers = jnp.exp(scores - scores.max(axis=-1, keepdims=True))
+        return powers @ v / powers.sum(axis=-1, keepdims=True)
+
+    each = [jax.lax.collapse(_by_head(x, heads), 0, 2) for x in (queries, keys, values)]
+    mixed = jax.lax.map(mix, each).reshape(len(queries), heads, queries.shape[1], -1)
+    return mixed.swapaxes(1, 2).reshape(queries.shape)
 
 
 def _for_xla(keys: Array, values: Array, heads: int, layer: Dense) -> KeyValues:

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float
 
 from scp_jax.ops.kernels import calls
-from scp_jax.ops.prepared import PREPARED, Matrix, declare
+from scp_jax.ops.prepared import PREPARED, Frozen, Matrix, declare
 from scp_jax.ops.target import on_cpu, platform
 from scp_jax.runtime.machine import cpu_has_bfloat16
 
@@ -26,13 +26,22 @@ def compute_dtype(precision: str) -> DTypeLike:
 
 
 def transposed_product(
-    x: Float[Array, "rows inputs"], matrix: Float[Array, "outputs inputs"] | calls.Packed
+    x: Float[Array, "rows inputs"], matrix: Float[Array, "outputs inputs"] | calls.Packed | Frozen
 ) -> Float[Array, "rows outputs"]:
     """`x` times a matrix that is stored transposed, or packed."""
+    if isinstance(matrix, Frozen):
+        return _frozen_product(x, matrix)
     if isinstance(matrix, calls.Packed):
         return calls.packed_product(x, matrix)
     # Given `matrix.T`, a CPU would multiply in float32.
     return jnp.inner(x.astype(matrix.dtype), matrix, preferred_element_type=jnp.float32)
+
+
+_frozen_product = jax.custom_vjp(lambda x, matrix: calls.packed_product(x, matrix.forward))
+_frozen_product.defvjp(
+    lambda x, matrix: (calls.packed_product(x, matrix.forward), matrix.backward),
+    lambda backward, slope: (calls.packed_product(slope, backward), None),
+)
 
 
 def product(

@@ -1,11 +1,11 @@
-"""Converts weight matrices to the layout that is fastest for inference.
+"""Converts weight matrices to the layout that is fastest while they do not change.
 
 Only matrices that their own layer has declared are converted, so any other layer keeps working.
 """
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -27,6 +27,13 @@ class Matrix:
     with_bias: bool = False  # Its layer rounds the bias too, which a search would do at each word.
 
 
+class Frozen(NamedTuple):
+    """A packed matrix that gradients pass through."""
+
+    forward: calls.Packed
+    backward: calls.Packed  # Its transpose.
+
+
 Matrices = Mapping[tuple[str, ...], Matrix]  # By their paths among the parameters.
 
 
@@ -39,6 +46,9 @@ def prepare(params: Any, matrices: Matrices) -> Any:
     """`params` with each of `matrices` packed for the C++ kernels, or else transposed for XLA."""
     leaves = flatten_dict(params)
     for path, matrix in matrices.items():
+        if isinstance(frozen := leaves.get((*path[:-1], PREPARED)), Frozen):
+            leaves[*path[:-1], PREPARED] = frozen.forward
+            continue
         weights = leaves[path].T if matrix.tied else leaves.pop(path)
         leaves[*path[:-1], PREPARED] = _converted(weights, matrix.dtype)
         if matrix.with_bias:
@@ -46,11 +56,24 @@ def prepare(params: Any, matrices: Matrices) -> Any:
     return unflatten_dict(leaves)
 
 
+def prepare_frozen(weights: Any) -> Any:
+    """For training: packs the stacks of matrices among `weights`, where the C++ kernels run."""
+    leaves = flatten_dict(weights)
+    for path, stack in [*leaves.items()]:
+        if path[-1] == "kernel" and stack.ndim > 2 and _packs(stack.dtype):
+            both = (_converted(own, stack.dtype) for own in (leaves.pop(path), stack.mT))
+            leaves[*path[:-1], PREPARED] = Frozen(*both)
+    return unflatten_dict(leaves)
+
+
+def _packs(dtype: DTypeLike) -> bool:
+    return on_cpu() and check.can_multiply(dtype)
+
+
 def _converted(weights: jax.Array, dtype: DTypeLike) -> Any:
     if weights.ndim > 2:  # A stack of layers.
         return jax.vmap(lambda one: _converted(one, dtype))(weights)
-    packs = on_cpu() and check.can_multiply(dtype)
-    return calls.pack(weights, dtype) if packs else weights.T.astype(dtype)
+    return calls.pack(weights, dtype) if _packs(dtype) else weights.T.astype(dtype)
 
 
 def is_packed(layer: nn.Module) -> bool:

@@ -17,6 +17,7 @@ import numpy as np
 from scp_jax.batches.loader import Loader
 from scp_jax.batches.types import Batch
 from scp_jax.models.build import Params
+from scp_jax.ops import prepare_frozen
 from scp_jax.runtime import hosts, stopping
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.prefetching import COMPILERS
@@ -55,7 +56,9 @@ class Trainer:
         step = make_step(stage.objective, config, stage.frozen)
         self._update = self.devices.compile_update(step)
         self._constants = self.devices.replicate(stage.constants)
-        self._pretrained = hosts.together(lambda: self.devices.replicate(stage.spec.pretrained))
+        self._pretrained = hosts.together(
+            lambda: self.devices.replicate(jax.jit(prepare_frozen)(stage.spec.pretrained))
+        )
 
     def train(self, shapes: Params, first_params: Callable[[], Params]) -> None:
         """Trains to the last epoch, from the latest checkpoint or else from `first_params()`."""

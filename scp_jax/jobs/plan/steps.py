@@ -21,7 +21,7 @@ from scp_jax.jobs.checks import check_names
 from scp_jax.jobs.index import matching_if_possible
 from scp_jax.jobs.plan.targets import Target
 from scp_jax.models.build import pretrained_files
-from scp_jax.ops import for_platform
+from scp_jax.ops import for_platform, prepare_frozen
 from scp_jax.runtime.devices import Program
 from scp_jax.storage.description import ModelSpec
 from scp_jax.text.language import Language
@@ -117,11 +117,12 @@ class Planner:
         step = make_step(stage.objective, stage.config, stage.frozen)
         whole = jax.make_jaxpr(step, static_argnums=3)
         placed = self._devices.as_if_replicated
+        packed = shared._replace(pretrained=jax.eval_shape(prepare_frozen, shared.pretrained))
         return Step(
             size,
             whole(state, shared, batch, lambda tree: tree),
             self._devices.compile_update(step),
-            (placed(state), Shared(1.0, *placed(shared[1:])), batch),
+            (placed(state), Shared(1.0, *placed(packed[1:])), batch),
         )
 
     def _search(self) -> Step:
