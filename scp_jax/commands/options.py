@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from scp_jax.metrics.scores import Scoring
 
 _OVERRIDE = "--config."
+_METRICS = "bleu,rouge,cider,meteor,spice"
 MODEL_HELP = "a run folder, an exported folder, a Hub name, or bundled"
 
 
@@ -185,8 +186,8 @@ def read_grounding_options(options: argparse.Namespace) -> "Scoring":
 def add_scoring_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--metrics",
-        default="bleu,rouge,cider,meteor,spice",
-        help="the metrics that use references (default: %(default)s)",
+        help=f"the metrics that use references (default: {_METRICS}); "
+        "spice downloads 387 MB once, and only if you name it here",
     )
     add_grounding_options(parser)
     parser.add_argument(
@@ -213,7 +214,8 @@ def read_scoring_options(options: argparse.Namespace) -> "Scoring":
     known = {
         spelling.lower(): name for name, entry in METRICS.items() for spelling in (name, entry[0])
     }
-    names = options.metrics.lower().replace(",", " ").split() or [""]
+    is_named = options.metrics is not None
+    names = (options.metrics if is_named else _METRICS).lower().replace(",", " ").split() or [""]
     if options.time_limit is not None and not 0 < options.time_limit < 1e7:
         raise UserError("--time-limit must be a number of seconds above 0, such as 600.")
     if (file := options.per_image) and (file.is_dir() or file.suffix.lower() not in ROW_FORMATS):
@@ -228,5 +230,6 @@ def read_scoring_options(options: argparse.Namespace) -> "Scoring":
         metrics=metrics,
         official=options.official,
         time_limit=options.time_limit,
+        may_download=is_named,
         judge=options.judge or ("clip" if "clipscore" in metrics else ""),
     )

@@ -24,6 +24,7 @@ _OVERRIDES = ("_JAVA_OPTIONS", "JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS")
 _INSTALL_JAVA = "Install it, such as with `apt install default-jre-headless`."
 # A tag that never closes would run on into the next caption.
 _OPEN_TAG = re.compile(r"<(?![^<>\"']*>)")
+_STACK_FRAME = re.compile(r"(?m)^\t.*")
 
 
 class ScorerError(UserError):
@@ -79,13 +80,20 @@ def java(arguments: Sequence[object], seconds: float) -> Iterator["subprocess.Po
         except (OSError, ValueError, LookupError, TypeError) as error:
             if late.is_set():
                 raise ScorerError(f"it took over {seconds:g} s. Raise --time-limit.") from None
-            said = " ".join(messages.read_text("utf-8", "replace").split())[-300:]
+            said = _STACK_FRAME.sub("", messages.read_text("utf-8", "replace"))
+            said = " ".join(said.split())[-300:]
             raise ScorerError(f"Java failed ({said or error}).") from None
         finally:
             timer.cancel()
             process.kill()
             with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
                 process.communicate(timeout=1)
+
+
+def java_version(seconds: float) -> int:
+    with java(["--version"], seconds) as process:
+        number = re.search(r"\d+", process.communicate()[0])
+    return int(number[0]) if number else 8  # That option came with Java 9.
 
 
 def stanford_tokenize(texts: Sequence[str], seconds: float) -> list[str]:

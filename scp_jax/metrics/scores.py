@@ -1,5 +1,6 @@
 """Scores captions with pycocoevalcap's scorers."""
 
+import functools
 import itertools
 import logging
 import math
@@ -32,6 +33,7 @@ class Scoring:
     metrics: tuple[str, ...] = ("bleu", "rouge", "cider")
     official: bool = False
     time_limit: float | None = None  # For each Java program, in seconds.
+    may_download: bool = False  # SPICE's libraries, which are large.
     validation_metric: str = "CIDEr"
     instances: str = ""  # COCO's instance annotations, for CHAIR.
     judge: str = ""  # The image-text model that gives a score such as CLIPScore.
@@ -115,6 +117,8 @@ def score_images(
     scores: dict[str, Score] = {}
     for name, (title, scorer, per_image) in METRICS.items():
         if name in scoring.metrics:
+            if scorer is spice:
+                scorer = functools.partial(spice, may_download=scoring.may_download)
             try:
                 scores |= scorer(guesses, truth, seconds(per_image))
             except ScorerError as error:

@@ -1,60 +1,71 @@
 """SPICE and its categories."""
 
 import json
-import math
+import logging
 import os
 import statistics
 import tempfile
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from scp_jax.metrics.java import ScorerError, java, one_line, shipped
 from scp_jax.metrics.score import Score
+from scp_jax.metrics.spice_jars import spice_jars
 
-CORENLP_VARIABLE = "SCP_JAX_CORENLP"
-CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
-_JAVA_VERSION = "SPICE needs Java 8 or 11 first on the PATH."
+log = logging.getLogger(__name__)
+
+_CATEGORIES = ("Object", "Attribute", "Relation", "Color", "Cardinality", "Size")
+_HEAP_GB = 5
+# Each processor parses with a chart of its own, so their number bounds the memory too.
+_MAX_PROCESSORS = 8
+# With ExitOnOutOfMemoryError. Without it, the parser would pass over the caption.
+_OUT_OF_MEMORY = 3
 
 
 def spice(
-    candidates: Sequence[str], references: Sequence[Sequence[str]], seconds: float
+    candidates: Sequence[str],
+    references: Sequence[Sequence[str]],
+    seconds: float,
+    may_download: bool = False,
 ) -> dict[str, Score]:
     """Returns SPICE, overall and by category.
 
     A category's score is the mean over the images whose references have that category.
     """
-    jar = shipped("spice/spice-1.0.jar")
-    corenlp = Path(os.environ.get(CORENLP_VARIABLE) or jar.with_name("lib")).expanduser().absolute()
-    if missing := [name for name in CORENLP_JARS if not (corenlp / name).is_file()]:
-        raise ScorerError(
-            f"{missing[0]} is missing. Unpack Stanford's stanford-corenlp-full-2015-12-09.zip, and "
-            f"set {CORENLP_VARIABLE} to its folder. {_JAVA_VERSION}"
-        )
-    # The jar's manifest finds the other libraries.
-    classes = os.pathsep.join(map(str, [jar, *(corenlp / name for name in CORENLP_JARS)]))
+    # The first jar's manifest finds the libraries that come with it.
+    jars = [shipped("spice/spice-1.0.jar"), *spice_jars(may_download, seconds)]
+    machine = (
+        f"-Xmx{_HEAP_GB}G",
+        "-XX:+UseParallelGC",
+        "-XX:+ExitOnOutOfMemoryError",
+        f"-XX:ActiveProcessorCount={min(os.cpu_count() or 1, _MAX_PROCESSORS)}",
+        *("-cp", os.pathsep.join(map(str, jars))),
+    )
     items = [
         {"image_id": index, "test": one_line(candidate), "refs": list(map(one_line, truth))}
         for index, (candidate, truth) in enumerate(zip(candidates, references, strict=True))
     ]
-    by_category: dict[str, dict[int, float]] = defaultdict(dict)
+    log.info("SPICE parses every caption, which takes minutes for thousands of images.")
     with tempfile.TemporaryDirectory(prefix="scp-jax-") as scratch:
         given, scored = Path(scratch) / "captions.json", Path(scratch) / "scores.json"
         given.write_text(json.dumps(items), encoding="ascii")
-        program = ("-Xmx8G", "-cp", classes, "edu.anu.spice.SpiceScorer", given, "-out", scored)
-        try:
-            with java((*program, "-subset", "-silent"), seconds) as process:
-                process.communicate()
-                for item in json.loads(scored.read_text(encoding="utf-8")):
-                    for category, values in item["scores"].items():
-                        if values["f"] is not None and not math.isnan(float(values["f"])):
-                            by_category[category][int(item["image_id"])] = float(values["f"])
-                if len(by_category["All"]) != len(items):
-                    raise ValueError(f"it scored {len(by_category['All'])} of {len(items)} images")
-        except ScorerError as error:
-            raise ScorerError(f"{error} {_JAVA_VERSION}") from None
-    scores = {
-        category: Score(statistics.fmean(own.values()), [*map(own.get, range(len(items)))])
-        for category, own in by_category.items()
+        # No -cache: its database breaks on Java 16 and later, and on Arm.
+        program = ("edu.anu.spice.SpiceScorer", given, "-out", scored, "-subset", "-silent")
+        with java((*machine, *program), seconds) as process:
+            process.communicate()
+            if process.returncode == _OUT_OF_MEMORY:
+                longest = max(len(t.split()) for own in (candidates, *references) for t in own)
+                raise ScorerError(
+                    f"it needs more than {_HEAP_GB} GB. The longest caption has {longest:,} words. "
+                    "Score fewer images at a time, or shorter captions."
+                )
+            rows = {row["image_id"]: row["scores"] for row in json.loads(scored.read_bytes())}
+            each = {
+                category: [rows[index][category]["f"] for index in range(len(items))]
+                for category in ("All", *_CATEGORIES)
+            }
+    return {
+        f"SPICE-{category}".removesuffix("-All"): Score(statistics.fmean(known), own)
+        for category, own in each.items()
+        if (known := [score for score in own if score is not None])
     }
-    return {"SPICE": scores.pop("All")} | {f"SPICE-{n}": scores[n] for n in sorted(scores)}

@@ -62,11 +62,10 @@ def test_an_empty_candidate_counts_against_the_system(score):
 
 def test_a_metric_that_cannot_be_had_is_absent_with_its_reason(score, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    monkeypatch.setenv("SCP_JAX_CORENLP", "nowhere")
     outcome = score([(1, "a dog")])
     assert outcome.status == 0
     assert not {"METEOR", "SPICE", "CIDEr"} & set(outcome.json_lines()[0])
-    for reason in ("No METEOR: Java is not", "No SPICE: stanford-corenlp", "No CIDEr: it weighs"):
+    for reason in ("No METEOR: Java is not", "No SPICE: Java is not", "No CIDEr: it weighs"):
         assert reason in outcome.err
     assert "Java is not on the PATH" in score([(1, "a dog")], "--official").err
 

@@ -130,7 +130,8 @@ def test_a_model_that_does_not_retrieve_can_match_after_its_training(cli, run, t
     jax.tree.map(assert_array_equal, *(open_model(str(m)).matcher() for m in (model, run)))
     for options, expected in (((), after), (("--match-weight=0",), before)):
         output = tmp_path / f"{len(options)}.json"
-        cli.ok("evaluate", model, "--annotations", own / "scenes", "--output", output, *options)
+        data = "--annotations", own / "scenes", "--metrics=cider"
+        cli.ok("evaluate", model, *data, "--output", output, *options)
         assert read_json(output) == expected
 
 
