@@ -95,7 +95,7 @@ class LlamaLayer(nn.Module):
     @nn.compact
     def __call__(
         self,
-        adapters: dict[str, Any],
+        adapters: dict[str, Any],  # They may be empty.
         x: Float[Array, "batch n width"],
         view: View,
         past: KeyValues | None = None,
@@ -109,9 +109,11 @@ class LlamaLayer(nn.Module):
         }
 
         def adapted(name: str, x: Array) -> Array:
-            low = product(x.reshape(-1, x.shape[-1]), adapters[name]["down"], llama.dtype)
-            change = product(_LORA_SCALE * low, adapters[name]["up"], llama.dtype)
-            return checkpoint_name(dense[name](x) + change.reshape(*x.shape[:-1], -1), PRODUCTS)
+            y = dense[name](x)
+            if adapters:
+                low = product(x.reshape(-1, x.shape[-1]), adapters[name]["down"], llama.dtype)
+                y += product(_LORA_SCALE * low, adapters[name]["up"], llama.dtype).reshape(y.shape)
+            return checkpoint_name(y, PRODUCTS)
 
         def placed(x: Array) -> Array:
             heads = x.reshape(*x.shape[:2], -1, depth)

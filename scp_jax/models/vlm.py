@@ -1,5 +1,6 @@
 """SmolVLM as an encoder and a decoder, which `Transformer` and `WordScp` take in place of ours.
 
+The adapters act on the caption alone, as in activated LoRA (Greenewald et al., 2025).
 All that is trained starts by adding nothing, so the first captions are the publisher's model's.
 """
 
@@ -58,16 +59,13 @@ class ImageTokens(nn.Module):
 class Prefix(NamedTuple):
     """What all of an image's captions follow: the image inside the prompt, then any nodes."""
 
-    states: Float[Array, "batch n width"]
-    seen: Bool[Array, "batch n"]  # Not the nodes, which are read through the gates alone.
+    key_values: KeyValues  # Of all layers, stacked.
+    seen: Bool[Array, "batch slots"]  # Not the nodes, which are read through the gates alone.
     length: int  # Without the nodes.
 
-    def view(self) -> View:
-        places = jnp.arange(self.seen.shape[1])
-        mask = ((places < places[:, None]) & self.seen[:, None]) | (places == places[:, None])
-        nodes = jnp.broadcast_to(places >= self.length, self.seen.shape)[:, None]
-        has_nodes = len(places) > self.length
-        return View(places.clip(max=self.length)[None], mask, nodes if has_nodes else None)
+    def gated(self, room: int) -> Bool[Array, "batch 1 slots+room"] | None:
+        nodes = jnp.broadcast_to(jnp.arange(self.seen.shape[1]) >= self.length, self.seen.shape)
+        return _widened(nodes[:, None], room) if nodes.shape[1] > self.length else None
 
 
 class VlmCache(NamedTuple):
@@ -123,15 +121,15 @@ class VlmDecoder(nn.Module):
 
     def start(self, sources: Sequence[Source], beams: int) -> VlmCache:
         prefix, room = self._prefix(sources), self.max_length * beams
-        view, slots = prefix.view(), prefix.seen.shape[1]
-        stacked = (self.frozen["layers"], self.adapters), self._layers(prefix.states, view)[1]
+        slots = prefix.seen.shape[1]
+        stacked = (self.frozen["layers"], self.adapters), prefix.key_values
         each = [jax.tree.map(lambda x, n=n: x[n], stacked) for n in range(self.llama.layers)]
         return VlmCache(
             layers=[weights for weights, _ in each],
             nodes=[*sources[1:]],
             past=[own.blank(slots + room).write(own, 0) for _, own in each],
             ancestry=_widened(prefix.seen[:, None].repeat(beams, axis=1), room),
-            gated=_widened(view.gated, room),
+            gated=prefix.gated(room),
             position=jnp.array(prefix.length),
             slot=jnp.array(slots),
         )
@@ -166,39 +164,50 @@ class VlmDecoder(nn.Module):
         return jnp.asarray(self.frozen["tokens"])[tokens]
 
     def _prefix(self, sources: Sequence[Source]) -> Prefix:
+        """It passes the publisher's layers without adapters, so it needs no backward pass."""
         image, *nodes = (source.states for source in sources)
         before, after = (jnp.tile(self.frozen[n], (len(image), 1, 1)) for n in ("before", "after"))
         seen = jnp.pad(jnp.asarray(sources[0].mask), [(0, 0), self.prompt], constant_values=True)
-        states, length = jnp.hstack([before, image, after, *nodes]), seen.shape[1]
-        return Prefix(states, _widened(seen, states.shape[1] - length), length)
+        places = jnp.arange(length := seen.shape[1])
+        causal = ((places < places[:, None]) & seen[:, None]) | (places == places[:, None])
+        view = View(places[None], causal, None)
+        prefix = Prefix(self._layers(jnp.hstack([before, image, after]), view)[1], seen, length)
+        for own in nodes:
+            alone = jnp.tile(jnp.eye(own.shape[1], dtype=bool), (len(own), 1, 1))
+            view = View(jnp.array([[length]]), _after(prefix, alone), None)
+            key_values = self._layers(own, view, prefix)[1]
+            prefix = Prefix(key_values, _widened(prefix.seen, own.shape[1]), length)
+        return prefix
 
     def _read(
         self, sources: Sequence[Source], captions: Captions
     ) -> tuple[Float[Array, "batch length width"], Float[Array, "batch length slots"]]:
-        prefix, (batch, length) = self._prefix(sources), captions.inputs.shape
-        first, seen = prefix.view(), prefix.seen[:, None].repeat(length, axis=1)
-        own = jnp.concatenate([seen, block_causal_mask(captions.segments)], axis=-1)
-        view = View(
-            jnp.hstack([first.positions.repeat(batch, axis=0), prefix.length + captions.positions]),
-            jnp.hstack([_widened(first.mask, length), own]),
-            _widened(first.gated, length),
-        )
-        x, _, weights = self._layers(
-            jnp.hstack([prefix.states, self._embed(captions.inputs)]), view
-        )
-        return x[:, -length:], weights[:, -length:]
+        prefix, x = self._prefix(sources), self._embed(captions.inputs)
+        mask = _after(prefix, block_causal_mask(captions.segments))
+        view = View(prefix.length + captions.positions, mask, prefix.gated(x.shape[1]))
+        x, _, weights = self._layers(x, view, prefix, self.adapters)
+        return x, weights
 
     def _layers(
-        self, x: Float[Array, "batch n width"], view: View
-    ) -> tuple[Float[Array, "batch n width"], KeyValues, Float[Array, "batch n n"]]:
+        self,
+        x: Float[Array, "batch n width"],
+        view: View,
+        prefix: Prefix | None = None,
+        adapters: Any = None,
+    ) -> tuple[Float[Array, "batch n width"], KeyValues, Float[Array, "batch n slots"]]:
         """The last states, all layers' keys and values, and the sum of their attention."""
+        slots = view.mask.shape[-1]
 
-        def advance(so_far: tuple[Array, Array], weights: Any) -> tuple[Any, KeyValues]:
-            x, own, attention = _layer(self.llama, weights, so_far[0], view)
-            return (x, so_far[1] + attention), own
+        def advance(so_far: tuple[Array, Array], own: Any) -> tuple[Any, KeyValues]:
+            weights, past = own
+            past = past and past.blank(slots).write(past, 0)
+            x, new, attention = _layer(
+                self.llama, weights, so_far[0], view, past, slots - so_far[0].shape[1]
+            )
+            return (x, so_far[1] + attention), new
 
-        kept = [PRODUCTS] if x.shape[0] * x.shape[1] <= _TOKENS_KEPT else []
-        stacked = self.frozen["layers"], self.adapters
+        kept = [PRODUCTS] if x.shape[0] * slots <= _TOKENS_KEPT else []
+        stacked = (self.frozen["layers"], adapters or {}), prefix and prefix.key_values
         (x, attention), own = scan_layers(advance, (x, jnp.zeros(view.mask.shape)), stacked, *kept)
         return x, own, attention
 
@@ -230,6 +239,11 @@ def _layer(llama: Llama, weights: Any, *arguments: Any) -> Any:
     return LlamaLayer(llama, parent=None).apply({"params": frozen}, adapters, *arguments)
 
 
-def _widened(mask: Bool[Array, "batch ..."] | None, slots: int) -> Any:
+def _after(prefix: Prefix, own: Bool[Array, "batch n n"]) -> Bool[Array, "batch n slots+n"]:
+    """The mask of tokens that see the prefix, and one another as in `own`."""
+    return jnp.concatenate([prefix.seen[:, None].repeat(own.shape[1], axis=1), own], axis=-1)
+
+
+def _widened(mask: Bool[Array, "batch ..."], slots: int) -> Bool[Array, "batch ..."]:
     """With so many more keys, which are not seen."""
-    return None if mask is None else jnp.pad(mask, [*[(0, 0)] * (mask.ndim - 1), (0, slots)])
+    return jnp.pad(mask, [*[(0, 0)] * (mask.ndim - 1), (0, slots)])

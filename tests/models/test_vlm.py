@@ -17,7 +17,7 @@ from scp_jax.inference.policy import Policy
 from scp_jax.jobs.plan.steps import count_operations
 from scp_jax.models import vlm
 from scp_jax.models.build import initial_params, pretrained_files
-from scp_jax.ops import WordLoss, prepare
+from scp_jax.ops import WordLoss, prepare, prepare_frozen
 from scp_jax.runtime.smolvlm_files import REVISIONS
 from scp_jax.storage.description import ModelSpec
 from scp_jax.text.corpus import Corpus
@@ -68,14 +68,38 @@ def test_concepts_and_the_plug_in_start_as_the_identity(plain):
     assert_allclose(scores(both, untrained(both), *inputs(both)), expected, atol=1e-5)
 
 
-def test_adapters_act_as_if_they_were_added_to_the_frozen_matrices(plain):
+def test_adapters_are_added_to_the_frozen_matrices_for_the_caption_alone(plain):
     params, frozen = randomised(plain.shapes), jax.tree.map(np.array, plain.pretrained)
-    adapted = scores(plain, params | plain.pretrained, *inputs(plain))
     for name, own in params["decoder"]["adapters"].items():
         layers = frozen["pretrained"]["decoder"]["weights"]["layers"]
         layers[name]["kernel"] += 2 * own["down"] @ own["up"]
-    merged = jax.tree.map(np.zeros_like, params) | frozen
-    assert_allclose(adapted, scores(plain, merged, *inputs(plain)), atol=2e-4)
+    none, (images, captions) = jax.tree.map(np.zeros_like, params), inputs(plain)
+
+    def search(params):
+        policy = Policy(plain.model, params)
+        return policy.search(policy.encode(images), 1, 9)
+
+    publishers = search(none | plain.pretrained).state
+    merged = search(none | frozen)
+    state = merged.state._replace(past=publishers.past)
+    adapted = scores(plain, params | plain.pretrained, images, captions)
+    for place in range(3):
+        expected, state = merged.step(state, captions.inputs[:, place, None])
+        assert_allclose(adapted[:, place], expected[:, 0], atol=2e-4)
+
+
+def test_packed_frozen_weights_give_the_same_gradient(plain):
+    images, captions = inputs(plain)
+
+    @jax.jit
+    @jax.grad
+    def gradient(params, frozen):
+        policy = Policy(plain.model, params | frozen)
+        return policy.word_losses(policy.encode(images), captions, None, WordLoss())[0].sum()
+
+    params, both = randomised(plain.shapes), (prepare_frozen(plain.pretrained), plain.pretrained)
+    close = functools.partial(assert_allclose, rtol=1e-3, atol=1e-3)
+    jax.tree.map(close, *(gradient(params, frozen) for frozen in both))
 
 
 def test_a_concept_is_the_mean_of_its_pieces(plain):

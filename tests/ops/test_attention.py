@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from scp_jax.ops import Dense, attend
 from scp_jax.ops.attention import KeyValuesByHead, PlainKeyValues
 from scp_jax.ops.kernels.check import can_multiply
 
@@ -42,3 +43,13 @@ def test_the_gradient_is_that_of_jaxs_own_attention():
         found, expected = (jax.vjp(f, x, keys, values)[1](slope) for f in (ours, theirs))
     for own, other in zip(found, expected, strict=True):
         np.testing.assert_allclose(own, other, atol=1e-5)
+
+
+def test_many_scores_are_computed_head_by_head_to_the_same_end(monkeypatch):
+    monkeypatch.setattr("scp_jax.ops.attention._MANY_SCORES", 1)
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=(2, n, 8)).astype("f4") for n in (3, 5, 5)]
+    with jax.default_matmul_precision("highest"):
+        expected = jax.nn.dot_product_attention(*(x.reshape(2, -1, HEADS, 4) for x in arrays))
+        found, _ = attend(*arrays, None, HEADS, Dense(8, jnp.float32))
+    np.testing.assert_allclose(found, expected.reshape(found.shape), atol=1e-5)
