@@ -146,6 +146,8 @@ def train(
     """
     from scp_jax.jobs.train import train_run
 
-    folder = location(str(workdir))
-    results = train_run(load_config(str(config), settings or {}, begun_config(folder)), folder)
+    folder, settings = location(str(workdir)), settings or {}
+    command = ["scp-jax", f"--config={config}", f"--workdir={workdir}"]
+    command += [f"--config.{key}={value}" for key, value in settings.items()]
+    results = train_run(load_config(str(config), settings, begun_config(folder)), folder, command)
     return {stage: result.scores for stage, result in results.items()}

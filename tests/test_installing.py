@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from scp_jax.ops.kernels.build import load_kernels
+from scp_jax.runtime.commit import commit
 from tests.support.cli import read_json, read_log
 
 ROOT = Path(__file__).parents[1]
@@ -46,6 +47,7 @@ def test_it_trains_smoke_and_reports_on_it(program, tmp_path):
     printed = program(tmp_path, "--config", "smoke")
     assert all(text in printed for text in ("CIDEr", "caption:", "concepts:"))
     assert list(read_json(tmp_path / "runs/smoke/metrics.json")) == ["xe", "scst"]
+    assert read_json(tmp_path / "runs/smoke/made_by.json")[0]["commit"] == commit()
     assert list(tmp_path.glob("scp-jax/compiled/*step*"))
     assert len(list(tmp_path.glob("scp-jax/kernels/*.so"))) == (load_kernels() is not None)
     page = tmp_path / program(tmp_path, "report", "runs/smoke").strip()

@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
     # Every row gets its first seed before any gets a second, so that a part is of use.
     for count, name in enumerate(sorted(configs, key=lambda name: configs[name].seed), 1):
         log.info("Run %d of %d: %s", count, len(configs), name)
-        train_run(configs[name], workdir / name)
+        train_run(configs[name], workdir / name, options.command)
         jax.clear_caches()  # Each run's programs would stay in memory.
     comparison = compare_runs([workdir / name for name in configs], options.split)
     files.write_json(workdir / f"comparison-{options.split}.json", comparison)

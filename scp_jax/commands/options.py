@@ -29,6 +29,7 @@ def add_config_options(parser: argparse.ArgumentParser, argv: list[str]) -> None
         help=f"a config file, or one of: {', '.join(shipped_configs())}; "
         "change any setting with --config.KEY=VALUE",
     )
+    parser.set_defaults(command=[*parser.prog.split(), *argv])  # For the run's record.
     # Any key is taken here, so that the config's own check can name the nearest valid one.
     for flag in {word.partition("=")[0] for word in argv if word.startswith(_OVERRIDE)}:
         parser.add_argument(flag, dest=flag, help=argparse.SUPPRESS)

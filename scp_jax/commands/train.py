@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> int:
     from scp_jax.jobs.train import train_run
     from scp_jax.storage.run_folder import RunFolder
 
-    results = train_run(config, workdir)
+    results = train_run(config, workdir, options.command)
     if not hosts.is_first():
         return 0
     rows = {

@@ -1,8 +1,11 @@
 """Exports a run's model, with a card that says what it is."""
 
 import logging
+import re
+import shlex
+import textwrap
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from scp_jax import __version__
@@ -15,11 +18,13 @@ from scp_jax.features.texts import SCORED_ON_TEXT
 from scp_jax.metrics.counts import MISSING, UNKNOWN_DATA, UNKNOWN_DATA_NOTE, cell
 from scp_jax.metrics.scores import Scores
 from scp_jax.runtime import markdown
+from scp_jax.runtime.commit import commit
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage import migrations
 from scp_jax.storage.description import ModelSpec
 from scp_jax.storage.exported import Contents, check_target, write_exported
 from scp_jax.storage.privacy import without_records
+from scp_jax.storage.provenance import Maker, read_makers
 from scp_jax.storage.results import Results
 from scp_jax.storage.saved_model import open_model
 
@@ -38,6 +43,10 @@ scp-jax caption --model THIS_FOLDER photo.jpg
 ```
 
 {facts}
+
+## What made it
+
+{makers}
 
 ## Scores
 
@@ -90,10 +99,11 @@ def export(
         "Data": _data(spec.config.data, saved.run_folder),
         "Training": _training(spec, saved.stage),
         "Extractor": _extractor(spec.features),
-        "Exported by": f"scp-jax {__version__}",
+        "Exported by": _release(__version__, commit()),
     }
     listed = "\n".join(f"- **{title}:** {markdown.escaped(text)}." for title, text in facts.items())
-    card = _CARD.format(facts=listed, scores=_scores(scores, half))
+    makers = _makers(read_makers(saved.run_folder, saved.stage))
+    card = _CARD.format(facts=listed, makers=makers, scores=_scores(scores, half))
     if spec.config.data.text_only and not spec.config.data.validation:
         card += f"\n{SCORED_ON_TEXT}\n"
     data, bundled = saved.training_data(), open_model(BUNDLED)
@@ -143,6 +153,35 @@ def _training(spec: ModelSpec, stage: str) -> str:
     counts = {STAGE_TITLES[name]: getattr(config, name).epochs for name in done}
     epochs = (f"{count} epoch{'s' * (count != 1)} of {title}" for title, count in counts.items())
     return f"{start}the best on validation of {', then of '.join(epochs)}"
+
+
+def _release(version: str, commit: str | None) -> str:
+    return f"scp-jax {version} (commit {commit or 'unknown'})"
+
+
+def _makers(makers: Sequence[Maker]) -> str:
+    parts = []
+    for own in makers:
+        parts.append(
+            f"From step {own.step} of {STAGE_TITLES[own.stage]}: "
+            f"{_release(own.scp_jax, own.commit)}, JAX {own.jax}, jaxlib {own.jaxlib} and Python "
+            f"{own.python}, on {own.devices} {own.device_kind} device(s) of {own.hosts} host(s)."
+        )
+        parts.append(textwrap.indent(shlex.join(_without_places(own.command)), "    "))
+    return "\n\n".join(filter(None, parts)) or "The run has no record of that."
+
+
+def _without_places(command: Sequence[str]) -> list[str]:
+    """Cuts each path to its last part, and leaves out the first host's address."""
+    words = []
+    for before, word in zip(["", *command], command, strict=False):
+        flag = match[0] if (match := re.match(r"--[\w.-]+=", word)) else ""
+        if "--coordinator" in (before, flag[:-1]):
+            word = f"{flag}..."
+        elif "/" in word.rstrip("/"):
+            word = f"{flag}.../{Path(word.removeprefix(flag)).name}"
+        words.append(word)
+    return words
 
 
 def _extractor(spec: FeatureSpec) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from scp_jax.runtime.devices import Devices
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.gcs import location
 from scp_jax.storage import matcher_file
+from scp_jax.storage.provenance import record_maker
 from scp_jax.storage.results import Results, StageResult
 from scp_jax.storage.run_folder import RunFolder
 from scp_jax.storage.saved_model import open_model
@@ -41,18 +43,21 @@ log = logging.getLogger(__name__)
 _VALIDATION_BEAMS = 5
 
 
-def train_run(config: Config, workdir: Path) -> dict[str, StageResult]:
-    """Brings the run in `workdir` to its end, and gives each stage's result."""
+def train_run(config: Config, workdir: Path, command: Sequence[str] = ()) -> dict[str, StageResult]:
+    """Brings the run in `workdir` to its end, and gives each stage's result.
+
+    `command` is only recorded.
+    """
     with stopping.on_request(), contextlib.ExitStack() as stack:
         lock = functools.cache(lambda: stack.enter_context(RunFolder(workdir).locked()))
         # A command that is refused leaves no new folder behind.
         hosts.on_first(lambda: workdir.exists() and lock())
         checked = hosts.together(lambda: check(with_absolute_paths(config), workdir))
         hosts.on_first(lock)
-        return _train_stages(set_up(checked))
+        return _train_stages(set_up(checked), command)
 
 
-def _train_stages(setup: Setup) -> dict[str, StageResult]:
+def _train_stages(setup: Setup, command: Sequence[str]) -> dict[str, StageResult]:
     spec, devices, decode = setup.spec, Devices(), setup.spec.config.decode
     kind = "texts" if spec.config.data.text_only else "images"
     log.info(
@@ -70,6 +75,9 @@ def _train_stages(setup: Setup) -> dict[str, StageResult]:
     for name, stage in STAGES.items():
         checkpoints = setup.folder.checkpoints(name)
         if setup.folder.epochs_left(name, spec.config) > 0 and stage.applies_to(spec):
+            hosts.on_first(
+                functools.partial(record_maker, setup.folder, name, len(devices), command)
+            )
             _train(stage(spec, setup.corpus), setup, validation)
         elif checkpoints.latest():
             log.info("%s is done: nothing to do.", name)
