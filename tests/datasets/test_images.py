@@ -161,3 +161,8 @@ def test_a_phones_heic_is_turned_upright_once():
     assert image.size == upright_size(data) == (32, 64)
     colours = [image.getpixel((16, y)) for y in (8, 56)]
     np.testing.assert_allclose(colours, [(0, 0, 255), (255, 102, 0)], atol=6)
+
+
+def test_heic_is_read_by_the_decoder_that_still_gets_security_fixes():
+    with Image.open(Path(__file__).with_name("on_its_side.heic")) as image:
+        assert type(image).__module__.startswith("pillow_heif.")
