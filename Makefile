@@ -27,9 +27,11 @@ test-models: .venv/.dev
 test-heavy: .venv/.parity
 	$(BIN)/pytest -m heavy
 
-# The tests that stop jobs, use several devices or hosts, or plan for a TPU.
+# The tests that stop jobs, use several devices or hosts, run on Slurm or in a bucket, or plan.
 test-cluster: .venv/.dev
 	$(MAKE) .venv/libtpu || echo "No libtpu here: the steps are lowered for a TPU, but not compiled."
+	$(MAKE) .venv/slurm || echo "Slurm's tests need Debian's or Ubuntu's apt, and will skip."
+	$(MAKE) .venv/fake-gcs-server || echo "The tests of gs:// need Go 1.26, and will skip."
 	tests/offline.sh $(BIN)/pytest -m cluster
 
 # Our steps beside a PyTorch peer's. BENCH takes options, such as BENCH='--tasks xe'.
@@ -50,8 +52,8 @@ gpu-check:
 .offline:
 	$(PYTHON) -m pip install --quiet --no-deps --no-compile --only-binary :all: --target $@ \
 	  --python-version $(OFFLINE_PYTHON) --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 \
-	  execnet google-crc32c inflection ml-collections pathlib-abc pillow-heif platformdirs \
-	  pycocoevalcap pytest-xdist tensorboardX tensorflow-datasets universal-pathlib
+	  execnet filelock google-crc32c inflection ml-collections pathlib-abc pillow-heif \
+	  platformdirs pycocoevalcap pytest-xdist tensorboardX tensorflow-datasets universal-pathlib
 	find $@/pycocoevalcap -type f ! -name '*.py' -delete
 	find $@/tensorflow_datasets -mindepth 1 -maxdepth 1 ! -name proto -exec rm -r {} +
 	touch $@/tensorflow_datasets/__init__.py
@@ -95,3 +97,17 @@ lint: .venv/.dev
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $@ \
 	  "$$(grep -ho 'libtpu==[0-9.*]*' .venv/lib/*/site-packages/jax-*.dist-info/METADATA | head -1)"
 	touch $@
+
+# Unpacked and not installed, which needs no root and starts no service. apt adds what they lack.
+.venv/slurm:
+	rm -rf $@.part && mkdir -p $@.part/debs/partial
+	apt-get install -qq --download-only --reinstall --no-install-recommends -o Debug::NoLocking=1 \
+	  -o Dir::Cache::archives="$(CURDIR)/$@.part/debs" \
+	  munge slurm-client slurm-wlm-basic-plugins slurmctld slurmd
+	for deb in $@.part/debs/*.deb; do dpkg --extract $$deb $@.part || exit; done
+	rm -r $@.part/debs && mv $@.part $@
+
+# Without optimization it builds sooner.
+.venv/fake-gcs-server:
+	CGO_ENABLED=0 GOBIN="$(CURDIR)/.venv" go install -gcflags='all=-N -l -dwarf=false' \
+	  github.com/fsouza/fake-gcs-server@v1.56.1

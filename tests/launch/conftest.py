@@ -10,16 +10,17 @@ ROOT = Path(__file__).parents[2]
 
 
 class Shell:
-    """Runs the launch scripts, with stand-ins ahead of the real programs on the PATH."""
+    """Runs the launch scripts, with stand-ins ahead of any real gcloud or sbatch on the PATH."""
 
     awkward = ("--config.data.images=my 'best' \"photos\"", "$(touch x); `y` \\ * é", "", "a\nb")
 
     def __init__(self, folder):
-        self.folder = folder
+        self.folder, self.prefix = folder, ()
         (folder / "bin").mkdir()
         self.environment = os.environ | {
             "PATH": f"{folder / 'bin'}:{os.environ['PATH']}",
             "CLOUD": str(folder),
+            "SSH_AUTH_SOCK": "",
             "SCP_JAX_WATCH_SECONDS": "0.05",
         }
         self.stand_in(
@@ -32,7 +33,7 @@ class Shell:
         (self.folder / "bin" / name).chmod(0o755)
 
     def start(self, script, *arguments):
-        command = [ROOT / "launch" / script, *arguments]
+        command = [*self.prefix, ROOT / "launch" / script, *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(command, env=self.environment, cwd=self.folder, **pipes)
 
