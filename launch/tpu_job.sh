@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Sets up every worker of a Cloud TPU that exists, and runs scp-jax on all of them.
+# Sets up every worker of a Cloud TPU that exists, and runs scp-jax on_all of them.
 #
 #   tpu_job.sh setup  NAME --zone ZONE [--fetch gs://BUCKET/FILE_OR_FOLDER]...
 #   tpu_job.sh run    NAME --zone ZONE -- --config C --workdir gs://BUCKET/RUN ...
-#   tpu_job.sh logs   NAME --zone ZONE     follows the first worker's output
+#   tpu_job.sh logs   NAME --zone ZONE     follows the output of all workers
 #   tpu_job.sh status NAME --zone ZONE     a line for each worker
 #   tpu_job.sh stop   NAME --zone ZONE     saves a checkpoint first
 #
@@ -17,8 +17,8 @@ read_tpu_arguments "${@:2}"
 machines=(gcloud compute tpus tpu-vm)
 worker=scp-jax/launch/worker.sh
 
-on() {
-  run "${machines[@]}" ssh "$name" "${place[@]}" "--worker=$1" "--command=$2"
+on_all() {
+  run "${machines[@]}" ssh "$name" "${place[@]}" --worker=all "--command=$1"
 }
 
 case $action in
@@ -27,18 +27,21 @@ case $action in
     trap 'rm -rf "$scratch"' EXIT
     run tar -czf "$scratch/scp-jax.tar.gz" -C "$here/.." --exclude=__pycache__ \
       scp_jax configs launch pyproject.toml requirements.txt README.md LICENSE
+    # gcloud refuses to copy to several workers if an SSH agent holds keys, but not gcloud's own.
+    ssh-add -T ~/.ssh/google_compute_engine.pub 2>/dev/null || unset SSH_AUTH_SOCK
     run "${machines[@]}" scp "$scratch/scp-jax.tar.gz" "$name:" "${place[@]}" --worker=all
     steps="rm -rf scp-jax/scp_jax && mkdir -p scp-jax/data && tar -xzf scp-jax.tar.gz -C scp-jax"
     for source in ${fetch[@]+"${fetch[@]}"}; do
       steps+=" && $(quoted gcloud storage cp --recursive "$source" scp-jax/data/)"
     done
-    on all "$steps && $worker setup tpu"
+    on_all "$steps && $worker setup tpu"
     ;;
   run)
     ((${#job[@]})) || die "Give the options of scp-jax after --. See $0 --help."
-    on all "cd scp-jax && $(quoted launch/worker.sh start --distributed "${job[@]}")"
+    on_all "cd scp-jax && $(quoted launch/worker.sh start --distributed "${job[@]}")"
     ;;
-  logs) on 0 "$worker logs" ;;
-  status) on all "if [ -x $worker ]; then $worker status; else echo 'job: none'; fi" ;;
-  stop) on all "$worker stop" ;;
+  # JAX numbers the hosts by their chips, so any worker may be the one that reports.
+  logs) on_all "$worker logs" ;;
+  status) on_all "if [ -x $worker ]; then $worker status; else echo 'job: none'; fi" ;;
+  stop) on_all "$worker stop" ;;
 esac

@@ -3,13 +3,14 @@
 #
 #   tpu_machines.sh create NAME --zone ZONE --type TYPE [--spot] [--runtime VERSION]
 #   tpu_machines.sh state  NAME --zone ZONE     ACTIVE once they are ready, NONE if there are none
+#   tpu_machines.sh why    NAME --zone ZONE     the code and the reason of the state FAILED
 #   tpu_machines.sh delete NAME --zone ZONE
 #
 # TYPE is one such as v5litepod-16, v6e-8 or v4-8. All take --project PROJECT and --dry-run.
 # shellcheck source=launch/common.sh
 source "$(dirname "$0")/common.sh"
 
-read_action "create state delete" "$@"
+read_action "create state why delete" "$@"
 read_tpu_arguments "${@:2}"
 resources=(gcloud compute tpus queued-resources)
 
@@ -38,6 +39,10 @@ case $action in
       awk -v name="$name" '$1 == name { state = $2 } END { print state ? state : "NONE" }' \
         <<<"$listed"
     fi
+    ;;
+  why)
+    run "${resources[@]}" describe "$name" "${place[@]}" \
+      "--format=value(state.failedData.error.code,state.failedData.error.message)"
     ;;
   delete) run "${resources[@]}" delete "$name" "${place[@]}" --force --quiet ;;
 esac

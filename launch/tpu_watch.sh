@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Brings a job on a Cloud TPU to its end. After a preemption it makes the machines again, sets
-# them up, and resumes.
+# them up, and resumes. If the zone has none to spare, it keeps asking.
 #
 #   tpu_watch.sh NAME --zone ZONE --type TYPE [--spot] [--fetch gs://BUCKET/FILE_OR_FOLDER]...
 #     [--delete-when-done] -- --config C --workdir gs://BUCKET/RUN ...
@@ -61,6 +61,20 @@ tend_job() {
   fi
 }
 
+tend_failed_request() {
+  local why
+  why=$(machines why) || return 0
+  # The codes of google.rpc.Code that blame the request, and not the zone's capacity.
+  case ${why%%[[:space:]]*} in
+    3 | 5 | 6 | 7 | 9 | 11 | 12 | 16)
+      say "error: The machines could not be made: $why"
+      end 1
+      ;;
+  esac
+  say "The machines could not be made for now, so they are asked for again: $why"
+  machines delete || true
+}
+
 if $dry_run; then
   machines create && workers setup && workers run && workers status
   if $delete_when_done; then machines delete; fi
@@ -75,15 +89,12 @@ while true; do
   case $state in
     NONE)
       started=false failures=0
-      machines create
+      # gcloud also fails if the request was taken and then found no capacity.
+      machines create || [[ $(machines state) != NONE ]] || exit 1
       ;;
     ACTIVE) tend_job ;;
     SUSPENDED) machines delete || true ;;
-    FAILED)
-      say "error: The machines could not be made. The reason is in:" \
-        "$(quoted gcloud compute tpus queued-resources describe "$name" "${place[@]}")"
-      end 1
-      ;;
+    FAILED) tend_failed_request ;;
   esac
   sleep "$pause"
   before=$state

@@ -1,13 +1,18 @@
 import json
 import shlex
+import shutil
+import subprocess
 
 import pytest
+
+from tests.support import servers
 
 TPU = ("pod", "--zone", "us-west4-a", "--type=v5litepod-8")
 JOB = ("--", "--config", "coco", "--workdir", "gs://bucket/run")
 # It ends with the status in $CLOUD/end once that exists, or when its machine is deleted.
 PROGRAM = """
 printf '%s\\0' "$@" >arguments
+if [[ $PWD == */1/scp-jax ]]; then echo "JAX made this worker the first host"; fi
 echo started >>"$CLOUD/starts"
 trap 'echo saved >saved; exit 143' TERM
 until [[ -s $CLOUD/end ]]; do [[ -e arguments && -d $CLOUD ]] || exit 9; sleep 0.02; done
@@ -68,8 +73,25 @@ def test_a_job_gets_its_arguments_unchanged_on_every_worker_and_can_be_stopped(s
         assert shell.recorded(copy / "arguments") == ["--distributed", *shell.awkward]
         for name in ("saved", "configs/coco.py", "scp_jax/main.py", "data/Bob's captions.json"):
             assert (copy / name).exists()
-    shell.stand_in("tail", 'echo "${@: -1}"')
-    assert shell("tpu_job.sh", "logs", *TPU) == f"{cloud}/pod/0/scp-jax/.job/output.log\n"
+    shell.stand_in("tail", 'cat "${@: -1}"')
+    assert "JAX made this worker the first host" in shell("tpu_job.sh", "logs", *TPU)
+
+
+@pytest.mark.skipif(not shutil.which("ssh-agent"), reason="needs OpenSSH")
+@pytest.mark.parametrize("held", ["another", "google_compute_engine"])
+def test_an_ssh_agent_is_used_only_if_it_holds_gclouds_key(shell, cloud, held):
+    shell.environment |= {"HOME": str(cloud), "SSH_AUTH_SOCK": "agent"}
+    here = {"cwd": cloud, "env": shell.environment}
+    (cloud / ".ssh").mkdir()
+    for key in ("another", "google_compute_engine"):
+        subprocess.run(["ssh-keygen", "-qted25519", "-N", "", "-f", f".ssh/{key}"], **here)
+    agent = ["ssh-agent", "-D", "-a", "agent"]
+    with servers.serving(agent, cloud / "log", (cloud / "log").read_text, **here):
+        subprocess.run(["ssh-add", f".ssh/{held}"], check=True, **here)
+        shell("tpu_machines.sh", "create", *TPU)
+        shell("tpu_machines.sh", "state", *TPU)
+        shell("tpu_job.sh", "setup", *TPU)
+    assert (cloud / "used the agent").exists() == (held != "another")
 
 
 def test_a_preempted_job_goes_on_on_new_machines(shell, cloud):
@@ -94,15 +116,27 @@ def test_a_job_that_keeps_failing_is_given_up_and_its_machines_are_kept(shell, c
     assert (cloud / "pod").exists()
 
 
-def test_machines_that_cannot_be_made_end_the_watch(shell, cloud):
-    shell.environment["OUTCOME"] = "FAILED"
-    assert "could not be made" in shell("tpu_watch.sh", *TPU, *JOB, status=1)
+@pytest.mark.parametrize("at_once", ["", "yes"])
+def test_a_zone_without_capacity_is_asked_again(shell, cloud, at_once):
+    shell.environment["FAILS_AT_ONCE"] = at_once
+    (cloud / "failure").write_text("8\tThere is no more capacity in the zone")
+    (cloud / "end").write_text("0")
+    output = shell("tpu_watch.sh", *TPU, *JOB)
+    assert "no more capacity" in output
+    assert "The job has finished" in output
+    assert len(calls(cloud, "queued-resources create")) == 2
+
+
+def test_a_faulty_request_ends_the_watch_with_its_reason(shell, cloud):
+    (cloud / "failure").write_text("3\tThe runtime version is unknown")
+    assert "runtime version is unknown" in shell("tpu_watch.sh", *TPU, *JOB, status=1)
+    assert len(calls(cloud, "queued-resources create")) == 1
 
 
 @pytest.mark.parametrize(
     "command",
     [
-        *(f"tpu_machines.sh {action}" for action in ("create", "state", "delete")),
+        *(f"tpu_machines.sh {action}" for action in ("create", "state", "why", "delete")),
         *(f"tpu_job.sh {action}" for action in ("setup", "run", "logs", "status", "stop")),
         "tpu_watch.sh",
     ],
@@ -116,7 +150,7 @@ def test_a_dry_run_prints_the_commands_and_runs_none(shell, cloud, command):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("tpu_machines.sh make pod", "Begin with one of: create state delete"),
+        ("tpu_machines.sh make pod", "Begin with one of: create state why delete"),
         ("tpu_machines.sh create pod", "Give --zone"),
         ("tpu_machines.sh create pod --zone", "--zone needs a value"),
         ("tpu_machines.sh create pod --zone z --type v5e-8", "v5e is v5litepod-N"),

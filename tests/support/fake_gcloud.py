@@ -14,6 +14,7 @@ WORKERS = ("0", "1")
 REFERENCE = {
     "queued-resources create": (1, "zone node-id accelerator-type runtime-version", "spot async"),
     "queued-resources delete": (1, "zone", "force async"),
+    "queued-resources describe": (1, "zone", ""),
     "queued-resources list": (0, "zone filter limit", ""),
     "tpu-vm ssh": (1, "zone worker command", ""),
     "tpu-vm scp": (2, "zone worker", "recurse"),
@@ -38,6 +39,16 @@ def homes(name, worker):
     return [CLOUD / name / w for w in WORKERS if worker in ("all", w)]
 
 
+def check_agent():
+    """As gcloud does before it copies to several workers. An agent with no keys passes."""
+    if os.environ.get("SSH_AUTH_SOCK"):
+        held = subprocess.run(["ssh-add", "-L"], capture_output=True, text=True)
+        own = (Path.home() / ".ssh/google_compute_engine.pub").read_text().split()[1]
+        if held.returncode == 0 and own not in held.stdout:
+            sys.exit("ERROR: SSH Key is not present in the SSH agent.")
+        (CLOUD / "used the agent").touch()
+
+
 def main(words):
     if words[:3] == ["storage", "cp", "--recursive"]:
         return Path(words[4], words[3].rpartition("/")[2]).write_text(words[3]) and 0
@@ -50,6 +61,12 @@ def main(words):
         for worker in WORKERS:
             (CLOUD / options.names[0] / worker).mkdir(parents=True)
         (CLOUD / options.names[0] / "state").write_text("WAITING_FOR_RESOURCES")
+        if os.environ.get("FAILS_AT_ONCE") and (CLOUD / "failure").exists():
+            sys.exit("ERROR: the operation failed")
+    elif command == "queued-resources describe":
+        assert options.format == "value(state.failedData.error.code,state.failedData.error.message)"
+        print((CLOUD / "failure").read_text())
+        (CLOUD / "failure").unlink()  # The next request succeeds.
     elif command == "queued-resources delete":
         shutil.rmtree(CLOUD / options.names[0])
     elif command == "queued-resources list":
@@ -57,8 +74,9 @@ def main(words):
         for state in CLOUD.glob("*/state"):
             print(f"{state.parent.name}\t{state.read_text()}")
             if state.read_text() == "WAITING_FOR_RESOURCES":
-                state.write_text(os.environ.get("OUTCOME", "ACTIVE"))
+                state.write_text("FAILED" if (CLOUD / "failure").exists() else "ACTIVE")
     elif command == "tpu-vm scp":
+        check_agent()
         for home in homes(options.names[1].removesuffix(":"), options.worker):
             shutil.copy(options.names[0], home)
     else:
