@@ -11,7 +11,7 @@ from scp_jax import __version__
 from scp_jax.commands import train
 from scp_jax.config_files import import_extension
 from scp_jax.runtime import machine
-from scp_jax.runtime.errors import UserError, nearest
+from scp_jax.runtime.errors import UserError, advice, nearest
 from scp_jax.runtime.stopping import Stopped
 
 _NAMES = "inspect plan extract evaluate caption score compare grid report export"
@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         pass  # The reader of our output, such as `head`, has all that it wants.
     except OSError as error:
-        print(f"error: {error}. Fix that and run the same command again.", file=sys.stderr)
+        print(f"error: {advice(error)}", file=sys.stderr)
     except Stopped as stop:
         print("Stopped, with all work saved. Run the same command to resume.", file=sys.stderr)
         return 128 + stop.signal_number

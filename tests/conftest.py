@@ -5,6 +5,9 @@ import sys
 from pathlib import Path
 
 os.environ["NO_GCE_CHECK"] = "true"  # tensorflow-datasets would look for a cloud's metadata server.
+# No test can reach a real bucket, or look for a login. Nothing can listen on port 0.
+os.environ.update(STORAGE_EMULATOR_HOST="http://127.0.0.1:0", FSSPEC_GS_TOKEN="anon")
+os.environ["GCSFS_NO_TELEMETRY"] = "1"
 # The models here are tiny, so compiling them is most of the time. Processes that tests start
 # inherit these. XLA aborts at a flag that it does not know, so those are tied to a release.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
@@ -14,18 +17,14 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):
         "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     )
 
-import fsspec
 import hypothesis
 import jax
 import pytest
 
 from scp_jax.runtime.machine import collect_garbage_rarely
-from tests.support.bucket import Bucket
+from tests.support.bucket import Bucket, Gateway, emulator, without_pauses
 from tests.support.cli import TINY, Cli
 
-# No test can reach a real bucket.
-for protocol in Bucket.protocol:
-    fsspec.register_implementation(protocol, Bucket, clobber=True)
 jax.config.update("jax_num_cpu_devices", 4)
 collect_garbage_rarely()
 # Accelerators round float32 products more coarsely than the comparisons here allow.
@@ -65,6 +64,28 @@ def finished_run(cli, tmp_path_factory):
 @pytest.fixture
 def run_copy(finished_run, tmp_path):
     return shutil.copytree(finished_run, tmp_path / "run")
+
+
+@pytest.fixture(scope="session")
+def emulator_port(tmp_path_factory):
+    with emulator(tmp_path_factory.mktemp("emulator")) as port:
+        yield port
+
+
+@pytest.fixture
+def gateway(emulator_port, monkeypatch, tmp_path):
+    """gs:// leads through this, also in the processes that a test starts."""
+    with Gateway(Bucket(emulator_port)) as gateway, without_pauses():
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", gateway.address)
+        # A run in a bucket draws its scenes into the cache.
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+        monkeypatch.setattr("scp_jax.datasets.sources.CACHE", tmp_path / "scp-jax")
+        yield gateway
+
+
+@pytest.fixture
+def bucket(gateway):
+    return gateway.bucket
 
 
 @pytest.fixture

@@ -38,7 +38,6 @@ def add_config_options(parser: argparse.ArgumentParser, argv: list[str]) -> None
 def add_workdir_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workdir",
-        type=location,
         metavar="W",
         help="the run folder, here or on gs:// (default: runs/NAME_OF_CONFIG)",
     )
@@ -96,7 +95,9 @@ def check_output(output: Path | None, *inputs: object) -> None:
 
 
 def read_workdir(options: argparse.Namespace) -> Path:
-    return options.workdir or Path("runs") / find_config(options.config).stem
+    if options.workdir is None:
+        return Path("runs") / find_config(options.config).stem
+    return location(options.workdir)
 
 
 def read_overrides(options: argparse.Namespace) -> dict[str, str]:

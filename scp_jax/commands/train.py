@@ -1,8 +1,12 @@
 """Trains a captioner on a dataset and scores it. Run the same command again to resume."""
 
 import argparse
+import contextlib
+import functools
 import logging
 import re
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from scp_jax.commands.options import (
     add_config_options,
@@ -13,6 +17,9 @@ from scp_jax.commands.options import (
 from scp_jax.commands.tables import score_table
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.shards import Shard
+
+if TYPE_CHECKING:
+    from scp_jax.config import Config
 
 _ADDRESS = re.compile(r"\S+:\d{1,5}")
 
@@ -33,23 +40,36 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    config = read_config(options, workdir := read_workdir(options))
+    @functools.cache
+    def read() -> tuple["Config", Path]:
+        return read_config(options, workdir := read_workdir(options)), workdir
+
     host = Shard.parse(options.host, "--host") if options.host else None
     if (host or options.coordinator) and not (
         host and _ADDRESS.fullmatch(options.coordinator or "")
     ):
         raise UserError("Give both --host I/N and --coordinator ADDRESS:PORT, which is host 0's.")
+    if not (host or options.distributed):
+        return _train(*read(), options.command)
+    # A mistake shows at once. A run folder that is out of reach may be so for this host alone,
+    # so that is tried again when the others can be told.
+    with contextlib.suppress(OSError):
+        read()
     from scp_jax.runtime import hosts
 
-    if host or options.distributed:
-        hosts.join(host, options.coordinator)
+    with hosts.joined(host, options.coordinator):
         if not hosts.is_first():
             logging.getLogger("scp_jax").setLevel(logging.ERROR)  # The first host says it all.
+        return _train(*hosts.together(read), options.command)
+
+
+def _train(config: "Config", workdir: Path, command: list[str]) -> int:
     from scp_jax.features.texts import SCORED_ON_TEXT
     from scp_jax.jobs.train import train_run
+    from scp_jax.runtime import hosts
     from scp_jax.storage.run_folder import RunFolder
 
-    results = train_run(config, workdir, options.command)
+    results = train_run(config, workdir, command)
     if not hosts.is_first():
         return 0
     rows = {

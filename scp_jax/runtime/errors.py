@@ -35,3 +35,7 @@ def some_of(names: Iterable[object], limit: int = 3) -> str:
 
 def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:200]
+
+
+def advice(error: OSError) -> str:
+    return f"{error}. Fix that and run the same command again."

@@ -43,6 +43,7 @@ def atomic_writer(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+            check_fences()
             temporary.replace(path)
     finally:
         with contextlib.suppress(OSError):

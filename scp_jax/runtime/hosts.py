@@ -3,30 +3,91 @@
 Every host must call `gather`, and what is built on it, in the same order.
 """
 
+import contextlib
 import json
-from collections.abc import Callable
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax._src.distributed import global_state  # JAX has no public way to its coordinator's store.
 from jax.experimental import multihost_utils
 
-from scp_jax.runtime.errors import UserError
+from scp_jax.runtime import machine
+from scp_jax.runtime.errors import UserError, advice, first_line
 from scp_jax.runtime.shards import Shard
 from scp_jax.runtime.stopping import Stopped
 
 T = TypeVar("T")
 
 _SHORT_MESSAGE = 64
-# How long a host that failed alone waits for the others, before it takes them down with it.
+# How long a host that ends waits for the others, before it takes them down with it.
 _SHUTDOWN_SECONDS = 60
+_FAILURES, _LOOK_SECONDS = "scp-jax/failures", 1.0
 
 
-def join(host: Shard | None, coordinator: str | None) -> None:
-    """Connects this process to the job's other hosts.
+class _SharedError(UserError):
+    """Every host raises it."""
+
+
+@contextlib.contextmanager
+def joined(host: Shard | None, coordinator: str | None) -> Iterator[None]:
+    """Connects this process to the job's other hosts. If one fails within this, all end.
 
     Without a `host`, JAX asks the cluster: Slurm, Open MPI, or Cloud TPU's metadata server.
     """
+    _join(host, coordinator)
+    store: Any = global_state.client
+    left = threading.Event()
+    watcher = threading.Thread(target=_end_if_another_fails, args=[store, left], daemon=True)
+    watcher.start()
+    try:
+        try:
+            yield
+        finally:
+            left.set()
+            watcher.join()
+    except Exception as error:
+        if not isinstance(error, _SharedError):
+            with contextlib.suppress(RuntimeError):  # The coordinator may be what has failed.
+                store.key_value_set(f"{_FAILURES}/{jax.process_index()}", _report(error))
+        raise
+
+
+def _end_if_another_fails(store: Any, left: threading.Event) -> None:
+    """A host that waits in a step for a failed one cannot be interrupted, so this ends it.
+
+    To the run folder that is a kill, which damages nothing.
+    """
+    with contextlib.suppress(RuntimeError):  # JAX itself ends a job that lost its coordinator.
+        while not left.wait(_LOOK_SECONDS):
+            if failures := store.key_value_dir_get(_FAILURES):
+                print(f"\nerror: {failures[0][1]}", file=sys.stderr, flush=True)
+                try:
+                    store.shutdown()  # Otherwise JAX aborts the hosts that wait for this one.
+                finally:
+                    os._exit(1)
+
+
+def _report(error: Exception) -> str:
+    """What the other hosts say of this host's failure."""
+    if isinstance(error, UserError):
+        reason = str(error)
+    elif isinstance(error, OSError):
+        reason = advice(error)
+    else:
+        reason = f"{type(error).__name__}: {first_line(error)}"
+    return f"On host {jax.process_index()}: {reason}"
+
+
+def _join(host: Shard | None, coordinator: str | None) -> None:
+    # Only host 0 fills the cache. If it alone found a program there, the others could wait for
+    # ever for its share of the tuning of GPU kernels.
+    if jax.config.values["jax_compilation_cache_dir"] == str(machine.COMPILED):
+        jax.config.update("jax_compilation_cache_dir", None)
     # JAX's own handler would take SIGTERM from ours.
     jax.config.update("jax_enable_preemption_service", False)
     try:
@@ -65,12 +126,12 @@ def gather(work: Callable[[], T]) -> list[T]:
     try:
         outcome: dict[str, Any] = {"result": work()}
     except (UserError, OSError) as error:
-        outcome = {"error": f"On host {jax.process_index()}: {error}"}
+        outcome = {"error": _report(error)}
     except Stopped as stop:
         outcome = {"signal": stop.signal_number}
     outcomes = _exchange(outcome)
     if errors := [other["error"] for other in outcomes if "error" in other]:
-        raise UserError(errors[0])
+        raise _SharedError(errors[0])
     if signals := [other["signal"] for other in outcomes if "signal" in other]:
         raise Stopped(signals[0])
     return [other["result"] for other in outcomes]
@@ -102,7 +163,7 @@ def on_first(work: Callable[[], object]) -> None:
 def check_alike(look: Callable[[], object], fault: str) -> None:
     first, *others = gather(look)
     if any(other != first for other in others):
-        raise UserError(fault)
+        raise _SharedError(fault)
 
 
 def _exchange(value: Any) -> list[Any]:

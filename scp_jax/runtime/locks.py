@@ -1,6 +1,8 @@
 """Keeps two jobs from writing one folder, on a disk or in a bucket. A dead job holds no lock."""
 
 import contextlib
+import errno
+import functools
 import logging
 import random
 import re
@@ -18,25 +20,39 @@ from scp_jax.runtime.shards import Shard
 
 log = logging.getLogger(__name__)
 
-# In a bucket, a job renews its claim this often, and one that is not renewed for so long is dead.
+# A job renews its lease this often, and one that is not renewed for so long is dead.
 RENEWAL_SECONDS, EXPIRY_SECONDS = 5.0, 30.0
 
 _NAME = re.compile(r"\.lock(?:-(\d+)-of-([1-9]\d*))?(?:\.\w+)?")
+# What `flock` says on a disk that has none, such as Lustre or NFS with some mount options.
+_NO_FILE_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
-def locked(folder: Path, shard: Shard | None, busy: str) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def locked(folder: Path, shard: Shard | None, busy: str) -> Iterator[None]:
     """Holds a run folder, or a `shard` of a store. If another job does, the error is `busy`."""
     name = f".lock-{shard.number}-of-{shard.count}" if shard else ".lock"
-    if gcs.is_remote(folder):
-        return _Lease(folder / f"{name}.{uuid.uuid4().hex}", shard).held(busy)
-    return _on_disk(folder / name, shard, busy)
+    lease = _Lease(folder / f"{name}.{uuid.uuid4().hex}", shard)
+    with contextlib.ExitStack() as stack:
+        try:
+            remote = gcs.is_remote(folder)
+            stack.enter_context(
+                lease.held(busy) if remote else _on_disk(folder / name, shard, busy)
+            )
+        except OSError as error:
+            if error.errno not in _NO_FILE_LOCKS:
+                raise
+            stack.enter_context(lease.held(busy))
+        yield
 
 
 def _rivals(own: Path, shard: Shard | None) -> list[Path]:
-    """Lists the other lock files that cover any of the same images."""
+    """Lists the other locks of the same kind that cover any of the same images."""
 
     def is_rival(name: str) -> bool:
         if name == own.name or not (match := _NAME.fullmatch(name)):
+            return False
+        if bool(Path(name).suffix) != bool(own.suffix):  # Only a lease's name has one.
             return False
         other = Shard(int(match[1]), int(match[2])) if match[1] else None
         return shard.overlaps(other) if shard and other else shard == other
@@ -47,19 +63,21 @@ def _rivals(own: Path, shard: Shard | None) -> list[Path]:
 @contextlib.contextmanager
 def _on_disk(own: Path, shard: Shard | None, busy: str) -> Iterator[None]:
     """Holds a file lock, which the system lifts when its process ends, however it ends."""
+    # filelock's own substitute is a marker, and one from another machine never goes stale.
+    lock = functools.partial(filelock.FileLock, fallback_to_soft=False)
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(filelock.FileLock(own, blocking=False))
+            stack.enter_context(lock(own, blocking=False))
             for rival in _rivals(own, shard):
                 # Jobs with different shards may look at the same idle file at the same moment.
-                filelock.FileLock(rival, timeout=1).acquire().lock.release()
+                lock(rival, timeout=1).acquire().lock.release()
         except filelock.Timeout:
             raise UserError(busy) from None
         yield
 
 
 class _Lease:
-    """A lock in a bucket, which expires unless its holder keeps renewing it.
+    """A lock where there are no file locks. It expires unless its holder keeps renewing it.
 
     Renewing changes its content. Others watch for that, so no two clocks are compared.
     """
@@ -96,7 +114,7 @@ class _Lease:
 
     def _write(self) -> None:
         began = time.time()  # A monotonic clock stands still while the machine is suspended.
-        self._path.write_text(uuid.uuid4().hex)
+        self._path.write_bytes(uuid.uuid4().hex.encode())
         self._renewed = began
 
     def _keep_renewing(self, done: threading.Event) -> None:
@@ -121,8 +139,8 @@ class _Lease:
             self._renew()
         if self._lost:
             raise UserError(
-                f"This job was suspended for so long that another took over {self._path.parent}. "
-                "It has stopped writing there. Let the other job go on."
+                f"This job was suspended or cut off for so long that another took over "
+                f"{self._path.parent}. It has stopped writing there. Let the other job go on."
             )
 
 

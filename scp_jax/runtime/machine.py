@@ -10,6 +10,7 @@ from pathlib import Path
 import platformdirs
 
 CACHE = platformdirs.user_cache_path("scp-jax")
+COMPILED = CACHE / "compiled"
 _DETERMINISTIC = "--xla_gpu_deterministic_ops"
 
 # glibc's names for the settings of `mallopt`.
@@ -34,7 +35,7 @@ def keep_compiled_programs() -> None:
 
     JAX runs what it finds in this folder, so it is the user's own and never in a run folder.
     """
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE / "compiled"))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(COMPILED))
 
 
 def repeat_gpu_results() -> None:

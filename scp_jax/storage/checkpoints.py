@@ -64,10 +64,14 @@ class Checkpoints:
                     # Orbax needs only that this exists, and would name the scratch folder in it.
                     (draft / item / "commit_success.txt").write_bytes(b"")
         except Exception as error:  # Orbax passes on whatever its storage layer raises.
-            reason = "the disk is full" if "No space left" in str(error) else first_line(error)
+            if "No space left" in str(error):
+                reason, fix = "the disk is full", "Make room"
+            else:
+                ours = isinstance(error, OSError | UserError)
+                reason, fix = str(error).rstrip(".") if ours else first_line(error), "Fix that"
             raise UserError(
                 f"Could not write the checkpoint {target}: {reason}. The earlier ones are kept. "
-                "Make room or fix that, and run the same command again."
+                f"{fix}, and run the same command again."
             ) from None
         saved = self.saved()
         # If the newest turns out damaged, the rest are those of a run that never wrote it.

@@ -75,8 +75,8 @@ def folders_in(parent: Path) -> list[Path]:
 
 
 def remove(folder: Path) -> None:
+    gcs.check_fences()
     if gcs.is_remote(folder):
-        gcs.check_fences()
         (folder / SEAL).unlink()
     else:
         folder = folder.rename(folder.with_name(_SCRATCH + folder.name))

@@ -69,6 +69,7 @@ class _GrowingFile:
             if time.monotonic() > self._written + _UPLOAD_SECONDS:
                 self.flush()
         else:
+            gcs.check_fences()
             with files.naming(self._path), self._path.open("ab") as file:
                 file.write(data)
 

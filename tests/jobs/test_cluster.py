@@ -3,14 +3,14 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
 
 import pytest
 
-from tests.support import kills, smolvlm
+from tests.support import kills, servers, smolvlm
+from tests.support.bucket import Gateway
 from tests.support.cli import TINY, read_json, read_log
 from tests.support.towers import RETRIEVING, fake_towers
 
@@ -26,16 +26,16 @@ def _on_a_cpu(monkeypatch):
 def two_hosts(tmp_path):
     started = []
 
-    def start(*arguments, own=((), ()), program="scp_jax.main"):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            address = f"127.0.0.1:{free.getsockname()[1]}"
+    def start(*arguments, own=((), ()), program="scp_jax.main", variables=({}, {})):
+        address = f"127.0.0.1:{servers.free_port()}"
         own_settings = {"JAX_NUM_CPU_DEVICES": "2", "JAX_COORDINATOR_BIND_ADDRESS": address}
         for host in (0, 1):
             joining = (f"--host={host}/2", f"--coordinator={address}")
             command = [sys.executable, "-m", program, *arguments, *own[host], *joining]
             with (tmp_path / f"{host}.txt").open("w") as output:
                 streams = {"stdout": output, "stderr": output}
-                started.append(subprocess.Popen(command, env=os.environ | own_settings, **streams))
+                environment = os.environ | own_settings | variables[host]
+                started.append(subprocess.Popen(command, env=environment, **streams))
         return started[-2:]
 
     yield start
@@ -143,3 +143,55 @@ def test_two_hosts_fine_tune_a_pretrained_decoder_as_one_does(cli, two_hosts, tm
 def test_hosts_with_different_settings_all_say_so(two_hosts, tmp_path):
     hosts = two_hosts(*TINY, "--workdir", tmp_path / "run", own=((), ("--config.seed=1",)))
     assert all("different settings" in output for output in finish(hosts, tmp_path, 1))
+
+
+def test_no_host_keeps_a_compiled_program_that_another_lacks(two_hosts, tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    homes = [tmp_path / "first", tmp_path / "second"]
+    variables = [{"XDG_CACHE_HOME": str(home)} for home in homes]
+    # They compile their exchanges before they find that they differ.
+    differing = {"own": ((), ("--config.seed=1",)), "variables": variables}
+    finish(two_hosts(*TINY, "--workdir", tmp_path / "run", **differing), tmp_path, 1)
+    first, second = ({path.name for path in home.glob("scp-jax/compiled/*")} for home in homes)
+    assert first == second
+
+
+def test_if_the_bucket_fails_one_host_both_say_so_and_nothing_is_lost(
+    cli, two_hosts, bucket, gateway, tmp_path
+):
+    run = (*TINY, "--config.scst.epochs=0", "--config.xe.learning_rate=1e-3")
+    workdir = f"{bucket.address}/run"
+
+    def outputs(status):
+        variables = {}, {"STORAGE_EMULATOR_HOST": second.address}
+        program = "tests.support.bucket"
+        hosts = two_hosts(*run, "--workdir", workdir, program=program, variables=variables)
+        return finish(hosts, tmp_path, status)
+
+    def both_say(*parts):
+        errors = [output.splitlines()[-1] for output in outputs(1)]
+        assert all(part in error for part in ("error: ", *parts) for error in errors), errors
+        return errors
+
+    def in_training(request):
+        if ".tfrecord?alt=media" in request and "run/log.jsonl" in bucket.names():
+            return 503
+
+    with Gateway(bucket) as second:
+        second.fault = lambda request: 401
+        both_say(f"On host 1: {workdir} could not be reached", "log in")
+        # The first host is then in a step, and waits for the second's gradients.
+        second.fault = in_training
+        told, own = both_say(f"{workdir}/features/", ".tfrecord could not be read", "503")
+        assert told == own.replace("error: ", "error: On host 1: ")
+        second.fault = lambda request: None
+        gateway.fault = lambda request: (
+            429 if request.startswith("PUT run/checkpoints/xe/6/") else None
+        )
+        both_say(f"On host 0: Could not write the checkpoint {workdir}/checkpoints/xe/6", "429")
+        gateway.fault = second.fault
+        assert "Resuming xe after epoch 1." in outputs(0)[0]
+    cli.ok(*run, "--workdir", tmp_path / "one", devices=4)
+    assert_same_log(tmp_path / "one", bucket.copy("run", tmp_path / "two"))
+    assert_same_captions(tmp_path / "one", tmp_path / "two")

@@ -1,3 +1,5 @@
+import errno
+import os
 import subprocess
 import sys
 import threading
@@ -12,21 +14,29 @@ from hypothesis import strategies as st
 from scp_jax.runtime import files, gcs, locks
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.shards import Shard
-from tests.support.bucket import Bucket
 
 SHARDS = st.integers(1, 12).flatmap(lambda n: st.builds(Shard, st.integers(0, n - 1), st.just(n)))
 
 
-@pytest.fixture
-def bucket(monkeypatch):
-    monkeypatch.setattr(locks, "RENEWAL_SECONDS", 0.05)
-    with mock.patch.dict(Bucket.objects):
-        yield gcs.location("gs://b/run")
+LEASED = ["no flock", pytest.param("bucket", marks=pytest.mark.cluster)]
 
 
-@pytest.fixture(params=["disk", "bucket"])
-def folder(request, tmp_path, bucket):
-    return bucket if request.param == "bucket" else tmp_path
+def refusal(number):
+    return mock.Mock(side_effect=OSError(number, os.strerror(number)))
+
+
+@pytest.fixture(params=["disk", *LEASED])
+def folder(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "RENEWAL_SECONDS", 0.2)
+    if request.param == "bucket":
+        return gcs.location(f"{request.getfixturevalue('bucket').address}/run")
+    if request.param == "no flock":
+        monkeypatch.setattr("fcntl.flock", refusal(errno.ENOSYS))
+    return tmp_path / "run"
+
+
+def leases(folder):
+    return list(folder.glob(".lock*.*"))
 
 
 def is_free(folder, shard=None):
@@ -50,7 +60,7 @@ def test_a_folder_has_one_writer_at_a_time(folder):
         assert not is_free(folder)
         assert is_free(folder, Shard())  # A store in the run folder itself.
     assert is_free(folder)
-    assert not Bucket.objects
+    assert not leases(folder)
 
 
 def test_jobs_share_a_store_only_for_different_images(folder):
@@ -76,32 +86,42 @@ def test_of_jobs_that_start_together_exactly_one_goes_on(folder):
         assert sum(pool.map(job, range(4))) == 1
 
 
-def test_a_killed_job_leaves_a_disk_free(tmp_path):
-    program = (
-        "import sys, pathlib; from scp_jax.runtime.locks import locked\n"
-        "with locked(pathlib.Path(sys.argv[1]), None, ''): print(flush=True); input()"
-    )
+@pytest.mark.parametrize("number", [0, errno.ENOSYS, errno.ENOLCK])
+def test_a_job_that_is_killed_on_another_machine_leaves_a_disk_free(tmp_path, monkeypatch, number):
+    program = f"""
+import fcntl, pathlib, socket, sys
+from unittest import mock
+socket.gethostname = lambda: "another"
+if {number}:
+    fcntl.flock = mock.Mock(side_effect=OSError({number}, ""))
+from scp_jax.runtime import locks
+locks.RENEWAL_SECONDS = 0.05
+with locks.locked(pathlib.Path(sys.argv[1]), None, ""):
+    print(flush=True)
+    input()
+"""
+    if number:
+        monkeypatch.setattr("fcntl.flock", refusal(number))
+    monkeypatch.setattr(locks, "RENEWAL_SECONDS", 0.2)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", program, tmp_path], **pipes) as job:
         job.stdout.readline()
         assert not is_free(tmp_path)
         job.kill()
-    assert is_free(tmp_path)
-
-
-def test_a_killed_jobs_claim_in_a_bucket_expires(bucket, monkeypatch):
     monkeypatch.setattr(locks, "EXPIRY_SECONDS", 0.2)
-    Bucket.objects["b/run/.lock.0123abcd"] = b"never renewed"
-    assert is_free(bucket)
-    assert not Bucket.objects
+    assert is_free(tmp_path)
+    assert not leases(tmp_path)
 
 
-def test_a_job_that_stood_still_and_was_replaced_writes_no_more(bucket, monkeypatch):
+@pytest.mark.parametrize("folder", LEASED, indirect=True)
+def test_a_job_that_stood_still_and_was_replaced_writes_no_more(folder, monkeypatch):
     monkeypatch.setattr(locks, "RENEWAL_SECONDS", 1000)
-    with locks.locked(bucket, None, "busy"):
-        files.write_text(bucket / "a", "in time")
-        Bucket.objects.clear()  # As its successor does.
+    with locks.locked(folder, None, "busy"):
+        files.write_text(folder / "a", "in time")
+        (lease,) = leases(folder)
+        lease.unlink()  # As its successor does.
         monkeypatch.setattr(time, "time", mock.Mock(return_value=time.time() + 60))
         with pytest.raises(UserError, match="another took over"):
-            files.write_text(bucket / "b", "too late")
-    assert not Bucket.objects
+            files.write_text(folder / "b", "too late")
+    assert (folder / "a").exists()
+    assert not (folder / "b").exists()
