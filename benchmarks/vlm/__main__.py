@@ -88,5 +88,9 @@ if __name__ == "__main__":
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="bfloat16")
     parser.add_argument("--skip", nargs="+", default=[], metavar="JOB", help="as 'train peer'")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="config keys")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="a new folder for the runs")
     with tempfile.TemporaryDirectory() as own:
-        main(parser.parse_args(), Path(own))
+        given = parser.parse_args()
+        if given.keep:
+            given.keep.mkdir(parents=True)
+        main(given, (given.keep or Path(own)).absolute())
