@@ -13,5 +13,6 @@ def get_config() -> ConfigDict:
     config.model.hub_penalty = 0.25  # For photos that are unlike COCO's.
     config.xe.update(epochs=6, batch_size=32, best_after=0.0)
     config.scst.epochs = 1
-    config.decode.update(beam_size=3, samples=0)  # Samples would make each photo slower.
+    config.model.graph = "pmi"
+    config.decode.update(beam_size=3, length_penalty=0.7, match_weight=0.0)
     return config

@@ -15,7 +15,8 @@ def get_config(model: str = "scp", extractor: str = "siglip") -> ConfigDict:
     config.decode.update(beam_size=5, length_penalty=0.7, samples=100)
     if extractor in ("siglip", "siglip2"):  # They have a fine grid and a text tower.
         config.model.neighbours = 50 if model == "scp" else 0
-        config.decode.update(beam_size=20, length_penalty=1.0, match_weight=1.0)
+        config.model.graph = "predicted" if model == "scp" else config.model.graph
+        config.decode.update(beam_size=20, length_penalty=1.0, samples=0, match_weight=1.0)
         if model in ("scp", "transformer"):
             # A step sees a quarter of the regions, so it costs what one on a 7x7 grid does.
             config.extractor.grid, config.model.region_dropout = 14, 0.75

@@ -14,5 +14,5 @@ def get_config() -> ConfigDict:
     config.xe.optimizer = "damped_adam"
     config.xe.best_after = 0.75  # Scores count words, and cannot see a format half learned.
     config.scst.update(epochs=0, candidates="beam", decay="cosine")
-    config.decode.update(beam_size=20, length_penalty=1.0, samples=100, match_weight=1.0)
+    config.decode.update(beam_size=20, length_penalty=1.0, match_weight=1.0)
     return config

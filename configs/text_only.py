@@ -10,6 +10,4 @@ def get_config() -> ConfigDict:
     config.data.text_only = True
     config.extractor.grid = 0  # A text has no regions.
     config.model.update(encoder_layers=0, queries=1, region_dropout=0.0, feature_dropout=0.1)
-    # Matching needs images, and a wide search is there for matching.
-    config.decode.update(beam_size=5, length_penalty=0.7, match_weight=0.0)
     return config

@@ -14,6 +14,7 @@ from scp_jax.runtime.registry import load_entry_points
 
 IMPORTED = "regions"  # The extractor's name where the features come from `data.regions`.
 BUNDLED = "bundled"  # The name of the model inside the package.
+PREDICTED = "predicted"  # The graph whose edges the matcher reads from each image.
 VLMS = ("vlm", "vlm_scp")  # The models whose decoder is pretrained.
 MAX_WORDS = 1024  # In a caption that a model reads or writes.
 MAX_TOKENS = 4 * MAX_WORDS  # Where marks and pieces of words count too.
@@ -294,6 +295,10 @@ def refuse_unread(config: Config, given: Iterable[str]) -> None:
             raise UserError(
                 f"model.name={name} does not read {key}. Leave that out, or use {own[0]}."
             )
+
+
+def needs_matcher(config: Config) -> bool:
+    return bool(config.decode.match_weight) or config.model.graph == PREDICTED
 
 
 def changed(config: Config, changes: Mapping[str, Any]) -> Config:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Shaped
 
 from scp_jax.batches.inputs import Inputs
 from scp_jax.batches.types import Batch, ImageBatch
@@ -42,9 +42,9 @@ class Loader:
         kept: dict[str, Any] = {name: np.pad(x[numbers], padding) for name, x in self._kept.items()}
         return images._replace(**kept)
 
-    def keep(self, fields: Mapping[str, Float[np.ndarray, "images concepts"]]) -> None:
+    def keep(self, fields: Mapping[str, Shaped[np.ndarray, "images n"]]) -> None:
         """From now on, these fields of `ImageBatch` are looked up."""
-        self._kept = fields
+        self._kept = {**self._kept, **fields}
         if "retrieved" in fields:
             self._inputs = dataclasses.replace(self._inputs, index=None)
 

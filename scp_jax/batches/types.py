@@ -29,6 +29,8 @@ class ImageBatch(NamedTuple):
     retrieved: Float[Array, "batch concepts"] | None = None
     # What the concept detector gives, where it is frozen and has already run.
     log_absent: Float[Array, "batch concepts"] | None = None
+    nearest: Float[Array, "batch channels"] | None = None  # The retrieved captions' mean vector.
+    edges: UInt32[Array, "batch edges"] | None = None  # Predicted, as `pair_key`s of word ids.
 
     @property
     def pooled(self) -> Float[Array, "batch channels"]:

@@ -52,7 +52,8 @@ class CaptionIndex:
         for row, seed in text_seeds.items():
             pooled[row] = as_image_vector(stored[row], self.centre, text_noise, seed)
             queries[row] = pooled[row]
-        return batch._replace(retrieved=self.retrieve(queries, stored))
+        shares, nearest = self.retrieve(queries, stored)
+        return batch._replace(retrieved=shares, nearest=nearest)
 
     def query(self, pooled: Float[np.ndarray, "batch width"]) -> Float[np.ndarray, "batch width"]:
         """What to retrieve with for real images, as against texts that stand in for them.
@@ -66,8 +67,8 @@ class CaptionIndex:
         self,
         pooled: Float[np.ndarray, "batch width"],
         stored: Float[np.ndarray, "batch width"] | None = None,
-    ) -> Float16[np.ndarray, "batch concepts"]:
-        """The share of each image's nearest captions that has each concept.
+    ) -> tuple[Float16[np.ndarray, "batch concepts"], Float16[np.ndarray, "batch width"]]:
+        """The share of each image's nearest captions that has each concept, and their mean vector.
 
         An image never gets its own captions, under any name. In training they would give the
         answer away, and the model would learn to trust what it retrieves far too much. If
@@ -84,11 +85,14 @@ class CaptionIndex:
         # In a small index, only the nearest few are about the same thing.
         count = min(self.neighbours, math.isqrt(len(vectors)))
         shares = np.zeros((len(pooled), self.concepts), np.float16)
+        means = np.zeros((len(pooled), vectors.shape[1]), np.float32)
         for row, nearest in enumerate(np.argpartition(distances, count - 1)[:, :count]):
-            found = self.captions.concepts[nearest[~own[row, nearest]]]
+            others = nearest[~own[row, nearest]]
+            found = self.captions.concepts[others]
             counts = np.bincount(found[found >= 0], minlength=self.concepts)
             shares[row] = counts / max(len(found), 1)
-        return shares
+            means[row] = vectors[others].sum(axis=0) / max(len(found), 1)
+        return shares, (means if self.basis is None else means @ self.basis).astype(np.float16)
 
     @functools.cached_property
     def centre(self) -> Float[np.ndarray, " width"]:

@@ -1,73 +1,109 @@
-"""Favours the captions whose words match the image, as a `Matcher` judges that."""
+"""Favours the captions whose words and edges match the image, as a `Matcher` judges that."""
 
 import functools
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt32
 
-from scp_jax.concepts.matcher import Matcher
-from scp_jax.decoding.beam import Bonus
-from scp_jax.decoding.consensus import expected_similarity, repeated_pairs
-from scp_jax.decoding.search import Hypotheses
-from scp_jax.decoding.words import WordReader, has_words
+from scp_jax.batches.types import ImageBatch
+from scp_jax.concepts.edges import Edges, likeliest_edges
+from scp_jax.concepts.matcher import Matcher, read_vector
+from scp_jax.concepts.weights import Evidence
+from scp_jax.decoding.bonus import Bonus
+from scp_jax.decoding.search import Hypotheses, is_word
+from scp_jax.decoding.words import WordReader, has_words, hashes
 from scp_jax.features.vectors import unit
 from scp_jax.text.vocabulary import MAX_SIZE, PAD
 
-# These hold at a weight of one, and were chosen on Flickr8k's validation split.
-_NATS = 14.0  # What a cosine of one is worth to a search.
-_CIDER = 1.3  # What it is worth in the choice by CIDEr-D, which runs from 0 to 1.
-_FLUENCY = 0.1  # What a nat a word is worth there.
-# The probe learns from more data as the decoder does, so the strength does not shrink its part.
-_PROBE_NATS, _PROBE_CIDER = 0.5, 0.75
-_SMOOTHING = 0.03  # The probe cannot tell smaller chances apart.
-_REPEAT = 0.05  # What a repeated pair of words costs in the choice.
+Scores = Float[Array, "batch captions"]
 
 
 @dataclass(frozen=True)
 class Matching:
     matcher: Matcher
-    pooled: Float[Array, "batch width"]
+    images: ImageBatch
     reader: WordReader
-    weight: float
+    reach: int  # How many words apart an edge's ends may be.
+    strength: float  # It multiplies the weights of all that the matcher says.
+    banned: UInt32[Array, " words"] | None = None  # The hashes of words that get no edges.
 
-    def word_bonus(self) -> Bonus:
-        """About what a word adds to a caption's cosine, and how much likelier than usual it is."""
-        word_vectors, probe = self.matcher
-        tokens = self.reader.tokens
-        usual = probe.chances(jnp.asarray(word_vectors.image_centre, jnp.float32))
-        lifts = jnp.log((self._chances + _SMOOTHING) / (usual + _SMOOTHING))
-        cosines, single = self._images @ word_vectors.vectors.T, probe.ngrams < MAX_SIZE
-        bonus = jnp.zeros((len(cosines), len(tokens.vocabulary)))
-        bonus = bonus.at[:, word_vectors.words].set(self._scale * _NATS * cosines)
-        bonus = bonus.at[:, probe.ngrams[single]].add(self.weight * _PROBE_NATS * lifts[:, single])
-        return Bonus(bonus[:, tokens.word_ids], jnp.asarray(tokens.variants))
+    @functools.cached_property
+    def edges(self) -> Edges:
+        probe, odds = self.matcher.probe, self.matcher.odds
+        if self.banned is not None:
+            ends = hashes(self.reader.words)[np.stack(np.divmod(probe.edges, MAX_SIZE))]
+            odds = odds._replace(
+                priors=jnp.where(jnp.isin(ends, self.banned).any(axis=0), -jnp.inf, odds.priors)  # type: ignore[arg-type]
+            )
+        return likeliest_edges(probe, odds, self._chances)
 
-    def caption_bonus(self, found: Hypotheses) -> Float[Array, "batch captions"]:
-        """The matcher is blind to grammar and to loops, so fluency and repeats count too."""
-        word_vectors, probe = self.matcher
-        words, log_ranks = self.reader(found.words), self.reader.tokens.log_ranks
-        has = has_words(words, len(log_ranks))[..., word_vectors.words].astype(jnp.float32)
-        texts = unit(has @ word_vectors.vectors - word_vectors.caption_centre)
-        cosines = jnp.einsum("bcw,bw->bc", texts, self._images)
-        fluency = found.log_probabilities / (found.words != PAD).sum(axis=-1)
-        bonus = self._scale * (_CIDER * cosines + _FLUENCY * fluency)
-        probed = expected_similarity(words, jnp.asarray(probe.ngrams), self._chances, log_ranks)
-        return bonus + self.weight * (_PROBE_CIDER * probed - _REPEAT * repeated_pairs(words))
+    def bonus(self) -> Bonus:
+        """In nats. An edge is worth as much beside the log-probability as it is in the choice."""
+        weights, plain = self.matcher.weights, self._plain_bonus
+        return plain._replace(
+            values=self.strength * weights.word_cosines * plain.values,
+            edge_values=self.strength * weights.edges / weights.fluency * plain.edge_values,
+        )
+
+    def evidence(self, found: Hypotheses, agreement: Scores) -> Evidence:
+        words, tokens = self.reader(found.words), (found.words != PAD).sum(axis=-1).clip(1)
+        word_cosines, edges = self._plain_bonus.parts(found.words)
+        return Evidence(
+            fluency=found.log_probabilities / tokens,
+            length=is_word(words).sum(axis=-1).astype(jnp.float32),
+            agreement=agreement,
+            cosine=self._cosines(words),
+            words=self._expected_cosines(words),
+            edges=edges / tokens,
+            word_cosines=word_cosines / tokens,
+        )
+
+    def scores(self, evidence: Evidence) -> Scores:
+        """About the CIDEr that each caption can expect, but for a constant."""
+        own = Evidence(*map(jnp.multiply, self.matcher.weights, evidence))
+        matched = own.cosine + own.words + own.edges
+        return jnp.asarray(own.fluency + own.length + own.agreement + self.strength * matched)
+
+    def _cosines(self, words: Int[Array, "batch captions length"]) -> Scores:
+        own = self.matcher.word_vectors
+        has = has_words(words, len(self.reader.words))[..., own.words].astype(jnp.float32)
+        return jnp.einsum(
+            "bcw,bw->bc", unit(has @ own.vectors - own.caption_centre), self._whitened
+        )
+
+    def _expected_cosines(self, words: Int[Array, "batch captions length"]) -> Scores:
+        """With a reference that has each word with the probe's chance. Rare words weigh more."""
+        probe, squares = self.matcher.probe, self.reader.tokens.log_ranks**2
+        ids = probe.ngrams[: probe.words]
+        theirs = jnp.zeros((len(words), len(squares)))
+        theirs = theirs.at[:, ids].set(self._chances[:, : probe.words] * squares[ids])
+        is_first = is_word(words) & ~jnp.tril(words[..., None] == words[..., None, :], -1).any(-1)
+        shared = jax.vmap(functools.partial(jnp.take, mode="fill", fill_value=0))(theirs, words)
+        own = jnp.take(squares, words, mode="fill", fill_value=float(squares.max()))
+        norms = jnp.sqrt(own.sum(axis=-1, where=is_first) * theirs.sum(axis=-1, keepdims=True))
+        return shared.sum(axis=-1, where=is_first) / jnp.maximum(norms, 1e-6)
+
+    @functools.cached_property
+    def _plain_bonus(self) -> Bonus:
+        """Each word's cosine with the image, and each edge's chance."""
+        own, tokens = self.matcher.word_vectors, self.reader.tokens
+        cosines = jnp.zeros((len(self._vectors), len(tokens.vocabulary)))
+        cosines = cosines.at[:, own.words].set(self._whitened @ own.vectors.T)
+        words = cosines[:, tokens.word_ids], jnp.asarray(tokens.variants)
+        return Bonus(*words, self.edges.ends, self.edges.chances, self.reach)
+
+    @functools.cached_property
+    def _vectors(self) -> Float[Array, "batch width"]:
+        return jnp.asarray(read_vector(self.images, self.matcher.from_text))
 
     @functools.cached_property
     def _chances(self) -> Float[Array, "batch ngrams"]:
-        return self.matcher.probe.chances(self._unit_pooled)
-
-    @property
-    def _scale(self) -> float:
-        return self.weight * float(self.matcher.word_vectors.strength)
+        return self.matcher.probe.chances(self._vectors)
 
     @functools.cached_property
-    def _unit_pooled(self) -> Float[Array, "batch width"]:
-        return unit(self.pooled)
-
-    @functools.cached_property
-    def _images(self) -> Float[Array, "batch width"]:
-        word_vectors = self.matcher.word_vectors
-        return unit((self._unit_pooled - word_vectors.image_centre) @ word_vectors.whitening)
+    def _whitened(self) -> Float[Array, "batch width"]:
+        own = self.matcher.word_vectors
+        return unit((self._vectors - own.image_centre) @ own.whitening)

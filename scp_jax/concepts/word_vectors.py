@@ -12,7 +12,6 @@ from scp_jax.text.language import Language
 _RIDGE = 2.0  # In captions: a word that only so many have keeps half of its vector.
 # Whitening damps the directions in which texts vary over this many times more than on average.
 _LOUD = 4.0
-_FEW_CAPTIONS = 1875  # A decoder that has learned from more needs less help.
 
 
 class WordVectors(NamedTuple):
@@ -26,7 +25,6 @@ class WordVectors(NamedTuple):
     caption_centre: Float[np.ndarray, " width"]
     image_centre: Float[np.ndarray, " width"]
     whitening: Float[np.ndarray, "width width"]
-    strength: Float[np.ndarray, ""]  # How much those count beside the decoder, from 0 to 1.
 
 
 def fit_word_vectors(
@@ -62,8 +60,7 @@ def fit_word_vectors(
     length = np.sqrt(fitted.var(axis=0).sum()) or 1
     # An inherited word gets no help, or it would come back where the run's captions use another.
     used = has[:own].sum(axis=0) > 0
-    strength = np.array(min(1, (_FEW_CAPTIONS / own) ** 0.5))
-    parts = vectors[used] / length, centre / length, image_centre, whitening, strength
+    parts = vectors[used] / length, centre / length, image_centre, whitening
     # Rounded as the file holds them, so that a run and its export choose the same captions.
     return WordVectors(words[used], *(part.astype(np.float16) for part in parts))
 

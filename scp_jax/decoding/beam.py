@@ -6,29 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from scp_jax.decoding.bonus import Bonus
 from scp_jax.decoding.required import Required
 from scp_jax.decoding.search import Hypotheses, Search, State, in_groups
-from scp_jax.decoding.words import has_words
 from scp_jax.text.vocabulary import END, PAD, START
-
-
-class Bonus(NamedTuple):
-    """What a word adds to a caption's score, the first time that it comes in any spelling."""
-
-    values: Float[Array, "batch vocabulary"]
-    variants: Int[Array, "vocabulary most"]  # All the tokens of each token's word.
-
-    def following(
-        self, so_far: Int[Array, "batch beams length"]
-    ) -> Float[Array, "batch beams vocabulary"]:
-        used = has_words(jnp.asarray(self.variants)[so_far], len(self.variants))
-        return jnp.where(used, 0, self.values[:, None])
-
-    def gained(
-        self, captions: Int[Array, "batch captions length"]
-    ) -> Float[Array, "batch captions"]:
-        used = has_words(jnp.asarray(self.variants)[captions, 0], len(self.variants))
-        return jnp.where(used, self.values[:, None], 0).sum(axis=-1)
 
 
 class _Beams(NamedTuple):
@@ -61,7 +42,7 @@ def beam_search(
     def advance(now: _Beams) -> _Beams:
         following, state = search.next_words(now.state, now.live.words, now.last, now.position)
         if bonus is not None:
-            following += bonus.following(now.live.words)
+            following += bonus.following(now.live.words, now.position)
             # A bonus could beat that bound, but only while other images keep the search going.
             following = jnp.where(can_improve(now)[:, None, None], following, -jnp.inf)
         banks = _banks(following, now, search.required)

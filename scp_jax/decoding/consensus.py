@@ -1,6 +1,5 @@
-"""Chooses among a beam's captions by the CIDEr-D that they can expect."""
+"""The CIDEr-D that a beam's captions can expect, if the model's samples were the references."""
 
-import functools
 from itertools import accumulate
 
 import jax
@@ -12,7 +11,6 @@ from scp_jax.decoding.sampling import sample
 from scp_jax.decoding.search import Hypotheses, Search, is_word
 from scp_jax.decoding.words import HASH_BASE, WordReader
 from scp_jax.text.cider import ORDERS, cider_of_counts
-from scp_jax.text.vocabulary import MAX_SIZE, pair_key
 
 # Label smoothing spreads a tenth of the probability over all words, which would spoil most samples.
 _LEAST_CHANCE = 0.02
@@ -20,32 +18,20 @@ _LEAST_CHANCE = 0.02
 LogRanks = Float[np.ndarray, " words"]  # They take the place of an IDF, which models do not keep.
 
 
-def most_agreed(
-    candidates: Hypotheses,
-    search: Search,
-    samples: int,
-    reader: WordReader,
-    keep: int = 1,
-    bonus: Float[Array, "batch candidates"] | float = 0.0,
-) -> Hypotheses:
-    """The `keep` candidates of each image that are most like `samples` drawn ones, best first.
-
-    `bonus` is added to a candidate's mean similarity.
-    """
-
+def agreement(
+    candidates: Hypotheses, search: Search, samples: int, reader: WordReader
+) -> Float[Array, "batch candidates"]:
+    """Each candidate's mean similarity with at least `samples` drawn captions."""
     words, log_ranks = reader(candidates.words), reader.tokens.log_ranks
 
-    def agreement(key: Array) -> Float[Array, "batch candidates"]:
+    def with_some(key: Array) -> Float[Array, "batch candidates"]:
         # Every image has the same key, so that its caption does not depend on its batch.
         drawn = sample(search, jnp.broadcast_to(key, search.batch), _LEAST_CHANCE).words
-        return similarity(words[:, :, None], reader(drawn)[:, None], log_ranks).sum(axis=-1)
+        return similarity(words[:, :, None], reader(drawn)[:, None], log_ranks).mean(axis=-1)
 
     # A beam's worth at a time, so that more samples need no more memory.
     keys = jax.random.split(jax.random.key(0), -(-samples // search.beams))
-    totals = jax.lax.map(agreement, keys).sum(axis=0) + len(keys) * search.beams * bonus
-    totals = jnp.where(candidates.log_probabilities > -jnp.inf, totals, -jnp.inf)
-    best = jax.lax.top_k(totals, keep)[1]
-    return Hypotheses(*(values[jnp.arange(search.batch)[:, None], best] for values in candidates))
+    return jax.lax.map(with_some, keys).mean(axis=0)
 
 
 def similarity(
@@ -61,41 +47,6 @@ def similarity(
     gap = is_word(candidate).sum(axis=-1) - is_word(reference).sum(axis=-1)
     of_reference = theirs[..., None], their_norms[..., None], gap[..., None]
     return cider_of_counts(idf, own, *of_reference)[..., 0]
-
-
-def expected_similarity(
-    candidates: Int[Array, "batch captions length"],
-    ngrams: UInt32[Array, " ngrams"],
-    chances: Float[Array, "batch ngrams"],
-    log_ranks: LogRanks,
-) -> Float[Array, "batch captions"]:
-    """About the cosine to expect with a reference that has each n-gram with the given chance.
-
-    It is summed over words and pairs of words. `ngrams` are as a `Probe` lists them.
-    """
-    if not len(ngrams):
-        return jnp.zeros(candidates.shape[:2])
-    words = candidates.astype(jnp.uint32)
-    own = jnp.stack([words, pair_key(words, jnp.roll(words, -1, axis=-1))], axis=-2)
-    counts = _occurrences(candidates, candidates)[..., :2, :]
-    squares = jnp.where(counts > 0, _weights(candidates, log_ranks)[..., :2, :] ** 2 / counts, 0)
-    look_up = functools.partial(jnp.take, mode="fill", fill_value=0)
-    places = jnp.searchsorted(ngrams, own, method="scan_unrolled")
-    found = jnp.where(look_up(ngrams, places) == own, jax.vmap(look_up)(chances, places), 0)
-
-    first, second = jnp.divmod(ngrams, MAX_SIZE)
-    of_order = jnp.stack([first == 0, first > 0], axis=-1)
-    their_squares = (
-        chances * (_weight(first, log_ranks) + _weight(second, log_ranks)) ** 2
-    ) @ of_order
-    norms = jnp.sqrt(squares.sum(axis=-1) * their_squares[:, None])
-    return ((squares * found).sum(axis=-1) / jnp.maximum(norms, 1e-6)).sum(axis=-1)
-
-
-def repeated_pairs(words: Int[Array, "*batch length"]) -> Float[Array, "*batch"]:
-    """How many pairs of adjacent words have come before in the caption."""
-    counts = _occurrences(words, words)[..., 1, :]
-    return (1 - 1 / jnp.maximum(counts, 1)).sum(axis=-1)
 
 
 def _weights(

@@ -58,6 +58,11 @@ class Hypotheses(NamedTuple):
     words: Int[Array, "batch captions length"]  # Words, END, then PAD.
     log_probabilities: Float[Array, "batch captions"]
 
+    def best(self, scores: Float[Array, "batch captions"], keep: int) -> "Hypotheses":
+        """The `keep` with the highest scores, best first. An empty place comes last."""
+        order = jax.lax.top_k(jnp.where(self.log_probabilities > -jnp.inf, scores, -jnp.inf), keep)
+        return Hypotheses(*(own[jnp.arange(len(own))[:, None], order[1]] for own in self))
+
 
 def is_word(ids: Int[Array, "*shape"]) -> Bool[Array, "*shape"]:
     return ids >= len(SPECIAL_TOKENS)

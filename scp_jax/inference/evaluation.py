@@ -12,7 +12,7 @@ from scp_jax.batches.types import ImageBatch
 from scp_jax.datasets.dataset import Example
 from scp_jax.inference.prediction import Output, Prediction
 from scp_jax.inference.predictor import Predictor
-from scp_jax.metrics.diagnostics import concept_diagnostics
+from scp_jax.metrics.diagnostics import concept_diagnostics, edge_diagnostics
 from scp_jax.metrics.scores import Scores, Scoring, score_captions
 from scp_jax.models.build import Params
 from scp_jax.runtime import hosts, stopping
@@ -45,6 +45,8 @@ class Evaluation:
         if not any(named):
             return {}
         measured = concept_diagnostics(named, [e.captions for e in self.examples], self.concepts)
+        if any(pairs := [[(e.source, e.target) for e in p.edges] for p in self.predictions]):
+            measured |= edge_diagnostics(pairs, [e.captions for e in self.examples], self.concepts)
         edges = [p.node_edges for p in self.predictions if p.node_edges is not None]
         return measured | ({"edges": sum(edges) / len(edges)} if edges else {})
 

@@ -14,7 +14,7 @@ from scp_jax.features.spec import FeatureSpec
 from scp_jax.features.store import SHARD_IMAGES, Entry, FeatureStore, Record
 from scp_jax.features.texts import CAPTIONS_EMBEDDED, TEXT_STAMP
 from scp_jax.features.vectors import unit
-from scp_jax.runtime import stopping
+from scp_jax.runtime import hosts, stopping
 from scp_jax.runtime.files import digest
 from scp_jax.runtime.prefetching import chunks
 from scp_jax.runtime.progress import progress_bar
@@ -96,3 +96,11 @@ def read_embeddings(
 def _name(text: str) -> str:
     """A record is named by its text's hash, so the store holds no text, and each text once."""
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def embedded_store(
+    texts: Mapping[str, Sequence[str]], config: Config, store: FeatureStore
+) -> FeatureStore:
+    """Embeds the texts on all hosts, and opens the store that then has them."""
+    folder = hosts.together(lambda: embed_captions(texts, config, store, hosts.shard()))
+    return hosts.together(lambda: FeatureStore(folder))

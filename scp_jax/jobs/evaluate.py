@@ -15,12 +15,14 @@ from scp_jax.inference.prediction import Output
 from scp_jax.inference.predictor import Predictor
 from scp_jax.jobs.extract import prepare_features
 from scp_jax.jobs.held_out import without_trained_on
+from scp_jax.jobs.matcher import validated_weights
 from scp_jax.jobs.setup import Setup
 from scp_jax.metrics.counts import MISSING, TRAINED_ON, UNKNOWN_DATA, UNKNOWN_DATA_NOTE
 from scp_jax.metrics.scores import Scoring
 from scp_jax.runtime import hosts
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.files import digest
+from scp_jax.storage import matcher_file
 from scp_jax.storage.results import Results, Sample, StageResult
 from scp_jax.storage.saved_model import SavedModel
 from scp_jax.storage.training_data import UNKNOWN
@@ -117,9 +119,14 @@ def score_stage(name: str, setup: Setup, predictor: Predictor) -> StageResult:
         "data": _data_digest(setup.dataset, setup.inputs),
         "missing": [setup.dataset.missing(split) for split in _SCORED_SPLITS],
     }
-    if stored := results.current(name, source):
+    matcher, folder = predictor.decode.match_weight and predictor.matcher, setup.folder.path
+    is_fitted = not matcher or hosts.together(lambda: matcher_file.is_fitted(folder, name))
+    if is_fitted and (stored := results.current(name, source)):
         return stored
     params = checkpoints.best_params(setup.spec.shapes)
+    if matcher:
+        weights = validated_weights(predictor, params, setup.inputs, setup.dataset.split("val"))
+        predictor, fitted = predictor.weighted(weights), matcher._replace(weights=weights)
     splits = {
         split: replace(
             evaluate(predictor, [params], [setup.inputs], examples),
@@ -135,6 +142,8 @@ def score_stage(name: str, setup: Setup, predictor: Predictor) -> StageResult:
     result = StageResult(source, scores, _samples(shown) if shown else [], diagnostics)
     captions = {split: evaluation.coco_results() for split, evaluation in splits.items()}
     hosts.on_first(lambda: results.write(name, result, captions))
+    if matcher:
+        hosts.on_first(lambda: matcher_file.write_matcher(folder, fitted, name))
     return result
 
 

@@ -2,24 +2,24 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import chain
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
+from scp_jax.batches.inputs import Inputs
 from scp_jax.concepts.groups import in_groups
 from scp_jax.concepts.index import CONCEPTS_PER_CAPTION, SKETCH, CaptionIndex, Indexed
 from scp_jax.concepts.matcher import Matcher
-from scp_jax.concepts.probe import fit_probe
-from scp_jax.concepts.word_vectors import fit_word_vectors, with_embeddings
-from scp_jax.config import BUNDLED, Config, changed
+from scp_jax.concepts.probe import Captioned
+from scp_jax.config import BUNDLED, PREDICTED, Config, changed, needs_matcher
 from scp_jax.datasets.dataset import Dataset
 from scp_jax.features.hashes import captions_hash, index_hash
 from scp_jax.features.spec import pooled_vector
 from scp_jax.features.store import FeatureStore
 from scp_jax.features.vectors import unit
-from scp_jax.jobs.embed import embed_captions, read_embeddings
+from scp_jax.jobs.embed import embedded_store, read_embeddings
+from scp_jax.jobs.matcher import fit_matcher, read_vectors
 from scp_jax.runtime import hosts
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.prefetching import chunks, prefetch
@@ -27,27 +27,28 @@ from scp_jax.storage.description import ModelSpec
 from scp_jax.storage.index_file import as_index
 from scp_jax.storage.privacy import private_rows
 from scp_jax.storage.saved_model import open_model
-from scp_jax.text.common import LEAST_IMAGES
 from scp_jax.text.concepts import concepts_at
 from scp_jax.text.corpus import Corpus
 from scp_jax.vision.siglip import RELEASES, text_side
 
 log = logging.getLogger(__name__)
 
-_PROMPT = "a photo of {}"
-
 
 def needs_index(config: Config) -> bool:
-    return bool(config.model.neighbours or config.decode.match_weight)
+    return bool(config.model.neighbours) or needs_matcher(config)
 
 
 def matching_if_possible(config: Config) -> Config:
-    """Turns matching off without a text tower, or without images whose mean it could take off."""
-    possible = _shares_space_with_text(config) and not config.data.text_only
-    if possible or not config.decode.match_weight:
+    """Turns matching and predicted edges off without a text tower."""
+    if _shares_space_with_text(config) or not needs_matcher(config):
         return config
-    log.info("Matching needs SigLIP's pooled vectors of images, so decode.match_weight is 0.")
-    return changed(config, {"decode.match_weight": 0})
+    graph = "pmi" if config.model.graph == PREDICTED else config.model.graph
+    log.info(
+        "The matcher needs SigLIP's pooled vectors, so decode.match_weight is 0 and model.graph "
+        "is %s.",
+        graph,
+    )
+    return changed(config, {"decode.match_weight": 0, "model.graph": graph})
 
 
 def _shares_space_with_text(config: Config) -> bool:
@@ -105,7 +106,7 @@ def build_index(
     """Indexes the training split. The other captions of an `earlier` index stay, while they fit."""
     captions, most = indexed_captions(dataset, spec.config), spec.config.model.indexed_captions
     hashes = {e.name: index_hash(e) for e in dataset.split("train")}
-    embedded = _embedded(captions, spec.config, store)
+    embedded = embedded_store(captions, spec.config, store)
 
     def read(names: list[str]) -> tuple[np.ndarray, np.ndarray]:
         texts = read_embeddings((text for name in names for text in captions[name]), embedded)
@@ -129,43 +130,17 @@ def build_index(
         others = ~np.isin(earlier.captions.marks, index.marks)
         columns = zip(index, earlier.expanded(), strict=True)
         index = Indexed(*(np.concatenate([new, old[others]])[:most] for new, old in columns))
-    matcher = None
-    if spec.config.decode.match_weight:
-        matcher = _fit_matcher(index, unit(pooled), corpus, spec, store)
+    own = index
     if spec.config.model.private:
-        index = in_groups(
-            index, private_rows(index, open_model(BUNDLED).index() if earlier else None)
-        )
-    return as_index(index, spec), matcher
-
-
-def _fit_matcher(
-    index: Indexed,
-    images: Float[np.ndarray, "images width"],
-    corpus: Corpus,
-    spec: ModelSpec,
-    store: FeatureStore,
-) -> Matcher:
-    own, words = len(corpus.caption_lengths()), spec.language.tokens.words
-    vectors = fit_word_vectors(
-        index.vectors, index.concepts, own, images.mean(axis=0), spec.language
+        public = open_model(BUNDLED).index() if earlier else None
+        own = in_groups(index, private_rows(index, public))
+    inputs = Inputs(
+        store, index=(built := as_index(own, spec)), text_noise=spec.config.data.text_noise
     )
-    if not spec.config.model.private:
-        return Matcher(vectors, fit_probe(images, corpus, words))
-    having = corpus.images_with(np.arange(len(corpus.tokens)), corpus.index_in(words, 0))
-    rare = np.array([having.get(word, 0) < LEAST_IMAGES for word in vectors.words.tolist()], bool)
-    if prompts := {words[n]: [_PROMPT.format(words[n])] for n in vectors.words[rare]}:
-        embedded = _embedded(prompts, spec.config, store)
-        alone = hosts.together(lambda: read_embeddings(chain(*prompts.values()), embedded))
-        vectors = with_embeddings(vectors, rare, unit(alone))
-    return Matcher(vectors, fit_probe(images, corpus, words, LEAST_IMAGES))
-
-
-def _embedded(
-    texts: Mapping[str, Sequence[str]], config: Config, store: FeatureStore
-) -> FeatureStore:
-    folder = hosts.together(lambda: embed_captions(texts, config, store, hosts.shard()))
-    return hosts.together(lambda: FeatureStore(folder))
+    if not needs_matcher(spec.config):
+        return built, None
+    seen = read_vectors(inputs, [*captions], True) if spec.config.data.text_only else unit(pooled)
+    return built, fit_matcher(index, Captioned(seen, corpus), dataset.split("val"), spec, inputs)
 
 
 def _concepts(corpus: Corpus, concepts: Sequence[str]) -> Int[np.ndarray, "captions most"]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from scp_jax.batches.inputs import Inputs
 from scp_jax.concepts.index import CaptionIndex
-from scp_jax.config import CAPTION_STAGES, STAGE_TITLES, DataConfig, ExtractorConfig
+from scp_jax.config import CAPTION_STAGES, STAGE_TITLES, DataConfig, ExtractorConfig, needs_matcher
 from scp_jax.datasets.dataset import Dataset
 from scp_jax.features.store import FeatureStore
 from scp_jax.jobs import held_out
@@ -78,7 +78,7 @@ def _update_index(
 ) -> CaptionIndex | None:
     """Stores the index and the matcher that the run uses, and returns the index."""
     config, folder = checked.spec.config, checked.folder.path
-    lacks_matcher = config.decode.match_weight and not (folder / matcher_file.FILE).exists()
+    lacks_matcher = needs_matcher(config) and not (folder / matcher_file.FILE).exists()
     outdated = checked.index and is_outdated(checked.index, dataset, store)
     if not (needs_index(config) and (has_new_images or lacks_matcher or outdated)):
         return checked.index

@@ -11,16 +11,13 @@ import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from scp_jax.batches.loader import Loader
-from scp_jax.config import (
-    CAPTION_STAGES,
-    Config,
-    DecodeConfig,
-)
+from scp_jax.config import CAPTION_STAGES, PREDICTED, Config, DecodeConfig
 from scp_jax.datasets.sources import with_absolute_paths
 from scp_jax.inference.predictor import Predictor
 from scp_jax.jobs.checks import NO_EPOCHS, check
 from scp_jax.jobs.evaluate import score_stage
 from scp_jax.jobs.fine_tune import grown
+from scp_jax.jobs.matcher import training_edges
 from scp_jax.jobs.setup import Setup, set_up
 from scp_jax.models.build import Params, initial_params
 from scp_jax.runtime import hosts, stopping
@@ -66,10 +63,10 @@ def _train_stages(setup: Setup, command: Sequence[str]) -> dict[str, StageResult
         f"{len(spec.language.vocabulary):,} tokens, {len(spec.language.concepts):,} concepts, "
         f"{len(spec.language.lexicon):,} concept pairs."
     )
-    plain = final = Predictor([spec], _for_validation(decode), devices=devices)
+    matcher = hosts.together(lambda: matcher_file.read_matcher(setup.folder.path, spec))
+    plain = final = Predictor([spec], _for_validation(decode), matcher, devices)
     if plain.decode != decode:
-        matcher = hosts.together(lambda: matcher_file.read_matcher(setup.folder.path, spec))
-        final = Predictor([spec], matcher=matcher, devices=devices)
+        final = Predictor([spec], decode, matcher, devices)
     validation = Validation(setup.dataset.split("val"), setup.inputs, plain)
     results: dict[str, StageResult] = {}
     for name, stage in STAGES.items():
@@ -102,6 +99,8 @@ def _train(stage: Stage, setup: Setup, validation: Validation) -> None:
     spec, folder = setup.spec, setup.folder
     names = [example.name for example in setup.dataset.split("train")]
     loader = Loader(validation.inputs, names, setup.corpus, spec.language.concepts)
+    if spec.config.model.graph == PREDICTED and (matcher := validation.predictor.matcher):
+        loader.keep({"edges": training_edges(matcher, setup.inputs, names, setup.corpus, spec)})
     training_log = TrainingLog(folder.path, stage.name)
     recorder = Recorder(
         folder.checkpoints(stage.name), training_log, spec.config.checkpoint_minutes

@@ -5,7 +5,9 @@ from collections.abc import Collection, Container, Sequence
 import numpy as np
 
 from scp_jax.text.concepts import concepts_at
-from scp_jax.text.corpus import Corpus
+from scp_jax.text.corpus import Corpus, owners
+
+_EDGE_REACH, _FIRST_EDGES = 3, 5
 
 
 def concept_diagnostics(
@@ -24,6 +26,30 @@ def concept_diagnostics(
         "distinct_concepts": names / len(named),
         "concept_precision": hits / names,
         "concept_recall": hits / max(sum(map(len, targets)), 1),
+    }
+
+
+def edge_diagnostics(
+    edges: Sequence[Sequence[tuple[str, str]]],
+    references: Sequence[Sequence[str]],
+    concepts: Sequence[str],
+) -> dict[str, float]:
+    """An edge is right if a reference has its concepts in that order, at most three words apart.
+
+    Precision is of each image's first five edges, and recall of all.
+    """
+    corpus = Corpus.from_captions(references)
+    found, image = concepts_at(corpus, concepts), owners(corpus.caption_starts[corpus.image_starts])
+    truth = {
+        (image[place], concepts[found[place]], concepts[found[place + gap]])
+        for gap in range(1, _EDGE_REACH + 1)
+        for place in corpus.pairs(gap)
+        if min(found[place], found[place + gap]) >= 0 and found[place] != found[place + gap]
+    }
+    hits = [[(row, *edge) in truth for edge in own] for row, own in enumerate(edges)]
+    return {
+        "edge_precision": float(np.mean([hit for own in hits for hit in own[:_FIRST_EDGES]])),
+        "edge_recall": sum(map(sum, hits)) / max(len(truth), 1),
     }
 
 

@@ -9,11 +9,13 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from scp_jax.batches.types import ImageBatch
+from scp_jax.config import PREDICTED
 from scp_jax.models.layers import layer_norm
 from scp_jax.ops import Dense, masked_softmax
 from scp_jax.runtime.registry import Registry
 from scp_jax.text.language import Language
 from scp_jax.text.lexicon import LEFT, NO_EDGE, RIGHT, SELF, relation_table
+from scp_jax.text.vocabulary import UNKNOWN, pair_key
 
 Names = Int[Array, "batch nodes"]
 Relations = Int[Array, "batch nodes nodes"]
@@ -27,6 +29,16 @@ def lexicon_graph(names: Names, language: Language, images: ImageBatch) -> Relat
     """Joins the nodes whose names the lexicon pairs."""
     table = jnp.asarray(relation_table(language.lexicon, language.concepts))
     return table[names[:, :, None], names[:, None, :]]
+
+
+def predicted_graph(names: Names, language: Language, images: ImageBatch) -> Relations:
+    """Joins the nodes at the ends of the image's predicted edges."""
+    ids = {word: place for place, word in enumerate(language.tokens.words)}
+    words = jnp.array([ids.get(concept, UNKNOWN) for concept in language.concepts], jnp.uint32)
+    keys = pair_key(words[names][:, :, None], words[names][:, None])
+    edges = jnp.zeros((len(names), 0), jnp.uint32) if images.edges is None else images.edges
+    leads = (keys[..., None] == edges[:, None, None]).any(axis=-1)
+    return jnp.select([leads, leads.mT], [RIGHT, LEFT], NO_EDGE)
 
 
 def empty_graph(names: Names, language: Language, images: ImageBatch) -> Joined:
@@ -93,12 +105,13 @@ class MlpGraphLayer(WeightedGraphLayer):
         return Dense(1, self.dtype, biased=False, name="score")(hidden)[..., 0]
 
 
-# The rows of Table 3: how nodes are joined, and the layer that runs on that, if any.
+# The rows of Table 3, and ours: how nodes are joined, and the layer that runs on that, if any.
 _BUILT_IN: dict[str, tuple[Join, type[WeightedGraphLayer] | None]] = {
     "pmi": (lexicon_graph, WeightedGraphLayer),
     "none": (empty_graph, None),
     "random": (random_graph, WeightedGraphLayer),
     "complete": (complete_graph, WeightedGraphLayer),
     "mlp": (complete_graph, MlpGraphLayer),
+    PREDICTED: (predicted_graph, WeightedGraphLayer),
 }
 GRAPHS = Registry("concept graph", _BUILT_IN)

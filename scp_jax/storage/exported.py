@@ -125,7 +125,7 @@ def write_exported(
         if contents.index:
             index_file.write_index(draft, contents.index, compressed=half)
         if contents.matcher:
-            matcher_file.write_matcher(draft, contents.matcher)
+            matcher_file.write_matcher(draft, contents.matcher, notes["stage"])
         files.write_text(draft / "README.md", card)
         files.write_json(draft / TRAINED_ON, sorted(contents.trained_on), indent=None)
         portable = dataclasses.replace(contents.spec, config=_without_paths(contents.spec.config))

@@ -6,6 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from scp_jax.concepts.weights import START
 from scp_jax.config import BUNDLED, CAPTION_STAGES, Config
 from scp_jax.datasets.dataset import Dataset
 from scp_jax.datasets.keys import bare_key
@@ -20,9 +23,11 @@ from scp_jax.text.common import common_ngrams
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.language import Language
 from scp_jax.text.settings import read_corpus
+from scp_jax.text.vocabulary import MAX_SIZE
 
 # What the bundled model of version 1 had trained on: Flickr8k's training images.
 _BUNDLED_1_HASHES = Path(__file__).with_name("bundled_1_trained_on.json")
+_WORD_NATS_2 = 14.0  # What a word's cosine was worth to a search, times the stored strength.
 _REINSTALL = "Install scp-jax again."
 
 
@@ -38,6 +43,28 @@ def upgrade_settings(settings: dict[str, Any], header: Mapping[str, Any]) -> Non
 def counted(language: Language, corpus: Corpus) -> Language:
     """Before version 3, a model kept neither its words' frequencies nor its captions' repeats."""
     return language if language.repeats else language.counted(corpus)
+
+
+def with_edges(
+    arrays: dict[str, np.ndarray], language: Language, weights: str
+) -> dict[str, np.ndarray]:
+    """Before version 3, a probe knew pairs of neighbours, and its weights were not fitted.
+
+    The pairs of two concepts become edges, with the probe's own chances.
+    """
+    if "strength" not in arrays:
+        return arrays
+    first, second = np.divmod(arrays["ngrams"], MAX_SIZE)
+    is_edge = np.isin([first, second], language.concept_word_ids()).all(axis=0) & (first != second)
+    kept = (first == 0) | is_edge
+    nats = _WORD_NATS_2 * float(arrays["strength"])
+    return arrays | {
+        **{name: arrays[name][kept] for name in ("ngrams", "kernel", "bias")},
+        "priors": np.zeros(is_edge.sum(), np.float16),
+        "trust": np.array([1, 0], np.float16),
+        "from_text": np.array(False),
+        weights: np.array(START._replace(word_cosines=nats), np.float32),
+    }
 
 
 def exported_data(hashes: Callable[[], frozenset[str]], version: int) -> TrainingData:

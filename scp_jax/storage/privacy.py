@@ -69,13 +69,15 @@ def _matcher(
     words = language.tokens.words
 
     def is_common(keys: np.ndarray) -> np.ndarray:
-        names = (" ".join(words[n] for n in divmod(key, MAX_SIZE) if n) for key in keys.tolist())
+        pairs = (divmod(key, MAX_SIZE) for key in keys.tolist())
+        names = (near(words[a], words[b]) if a else words[b] for a, b in pairs)
         return np.array([name in common for name in names], bool)
 
-    own, probe = matcher
+    own, probe, odds, *_ = matcher
     kept = (private | is_common(own.words)) & np.isin(own.words, language.concept_word_ids())
     listed = is_common(probe.ngrams)
-    return Matcher(
-        own._replace(words=own.words[kept], vectors=own.vectors[kept]),
-        Probe(*(column[listed] for column in probe)),
+    return matcher._replace(
+        word_vectors=own._replace(words=own.words[kept], vectors=own.vectors[kept]),
+        probe=Probe(*(column[listed] for column in probe)),
+        odds=odds._replace(priors=odds.priors[listed[probe.words :]]),
     )

@@ -53,7 +53,7 @@ class SavedModel:
         return read_index(self.folder, self.spec)
 
     def matcher(self) -> Matcher | None:
-        return read_matcher(self.folder, self.spec)
+        return read_matcher(self.folder, self.spec, self.stage)
 
     def own_data(self) -> Dataset:
         if self.run_folder is None:

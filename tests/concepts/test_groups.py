@@ -40,5 +40,5 @@ def test_in_training_an_image_retrieves_nothing_of_its_own_group():
     pooled = unit(rng.normal(size=(10, 40)))
     captions = Indexed(np.eye(40)[topics], topics[:, None], unit(pooled[:, :32]), np.arange(1, 11))
     index = CaptionIndex(in_groups(captions, np.ones(10, bool)), 2, 3, grouped=True)
-    assert index.retrieve(np.eye(40)[:1]).tolist() == [[1, 0]]
-    assert index.retrieve(np.eye(40)[:1], pooled[:1]).tolist() == [[0, 1]]
+    assert index.retrieve(np.eye(40)[:1])[0].tolist() == [[1, 0]]
+    assert index.retrieve(np.eye(40)[:1], pooled[:1])[0].tolist() == [[0, 1]]

@@ -33,10 +33,13 @@ def test_shares_are_counts_in_the_nearest_captions_of_other_images(
     index = CaptionIndex(indexed, CONCEPTS, neighbours, hub_penalty=penalty)
     exact = vectors.astype(float)
     hubness = (exact @ exact.T).mean(axis=1)
-    for image, shares in enumerate(index.retrieve(index.query(pooled), pooled)):
+    found = zip(*index.retrieve(index.query(pooled), pooled), strict=True)
+    for image, (shares, mean) in enumerate(found):
         scores = exact @ unit(pooled[image]) - penalty * hubness
         others = [n for n in range(len(owner)) if owner[n] != image]
         others.sort(key=lambda n: -scores[n])
-        nearest = [bags[n] for n in others[: min(neighbours, int(len(owner) ** 0.5))]]
+        others = others[: min(neighbours, int(len(owner) ** 0.5))]
+        assert_allclose(mean, exact[others].sum(axis=0) / max(len(others), 1), atol=1e-3)
+        nearest = [bags[n] for n in others]
         counts = [sum(concept in bag for bag in nearest) for concept in range(CONCEPTS)]
         assert_allclose(shares, np.divide(counts, max(len(nearest), 1)), atol=1e-3)

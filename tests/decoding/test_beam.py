@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scp_jax.decoding.beam import Bonus, beam_search
+from scp_jax.decoding.beam import beam_search
+from scp_jax.decoding.bonus import Bonus
 from scp_jax.decoding.required import Required
 from scp_jax.text.vocabulary import END, START
 from tests.support import markov
@@ -108,26 +109,38 @@ def test_it_stops_once_no_live_caption_can_win():
     assert sorted(positions) == [0, 1]
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def find_favouring(table, bonus, beams, keep):
-    variants = jnp.arange(markov.WORDS.stop)[:, None]
-    return beam_search(markov.search(table, beams), keep, 1.0, Bonus(bonus, variants))
+EDGES = np.array([(a, b) for a in markov.WORDS for b in markov.WORDS if a != b])
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 5))
+def find_favouring(table, words, beams, keep, edges=0.0, reach=1):
+    variants, ends = jnp.arange(markov.WORDS.stop)[:, None], jnp.tile(EDGES, (len(table), 1, 1))
+    bonus = Bonus(words, variants, ends, jnp.broadcast_to(edges, ends.shape[:2]), reach)
+    found = beam_search(markov.search(table, beams), keep, 1.0, bonus)
+    return found, bonus.gained(found.words)
 
 
 @settings(max_examples=40)
-@given(seeds)
-def test_a_bonus_counts_once_for_a_word_and_is_no_part_of_the_probability(seed):
+@given(seeds, st.integers(1, 2))
+def test_words_and_edges_gain_once_and_are_no_part_of_the_probability(seed, reach):
     table, bonus = markov.chain(seed, images=2), np.zeros((2, markov.WORDS.stop), np.float32)
-    bonus[:, markov.WORDS] = 3 * np.random.default_rng(seed).normal(size=(2, 3))
+    rng = np.random.default_rng(seed)
+    bonus[:, markov.WORDS], edges = 3 * rng.normal(size=(2, 3)), 3 * rng.normal(size=(2, 6))
     # Until it has as many captions as it is to keep, the search cannot stop.
-    found = find_favouring(table, bonus, EVERY_CAPTION, EVERY_CAPTION)
-    for row, gains in enumerate(bonus):
+    found, gained = find_favouring(table, bonus, EVERY_CAPTION, EVERY_CAPTION, edges, reach)
+
+    def gain(row, c):
+        walked = [b in c and a in c[: c.index(b)][-reach:] for a, b in EDGES]
+        return bonus[row, [*{*c}]].sum() + edges[row, walked].sum()
+
+    for row in range(2):
         captions = markov.all_captions(table[row])
-        scores = {c: (own + gains[[*{*c}]].sum()) / len(c) for c, own in captions.items()}
+        scores = {c: (own + gain(row, c)) / len(c) for c, own in captions.items()}
         best = sorted(scores, key=scores.get, reverse=True)[:3]
         assert [markov.unpadded(words) for words in np.asarray(found.words[row, :3])] == best
         expected = [captions[c] for c in best]
         np.testing.assert_allclose(found.log_probabilities[row, :3], expected, atol=1e-4)
+        np.testing.assert_allclose(gained[row, :3], [gain(row, c) for c in best], atol=1e-4)
 
 
 def test_with_a_bonus_a_caption_does_not_depend_on_its_batch():
@@ -139,12 +152,14 @@ def test_with_a_bonus_a_caption_does_not_depend_on_its_batch():
     table[0, START, first, first], table[1, ..., END] = -1, -99
     bonus = np.zeros((2, markov.WORDS.stop), np.float32)
     bonus[:, second] = 50
-    alone, together = (find_favouring(table[:n], bonus[:n], 2, 1).words[0] for n in (1, 2))
+    alone, together = (find_favouring(table[:n], bonus[:n], 2, 1)[0].words[0] for n in (1, 2))
     np.testing.assert_array_equal(alone, together)
 
 
 def test_another_spelling_of_a_word_gets_no_second_bonus():
     variants = np.array([[0, 0], [1, 1], [2, 2], [3, 3], [4, 6], [5, 5], [4, 6]])
-    bonus = Bonus(np.array([[0, 0, 0, 0, 2.0, 3.0, 2.0]]), variants)
-    assert bonus.following(np.array([[[6, 0]]])).tolist() == [[[0, 0, 0, 0, 0, 3, 0]]]
-    assert bonus.gained(np.array([[[6, 5, 4, END]]])).tolist() == [[5]]
+    values, ends = jnp.array([[0, 0, 0, 0, 2.0, 3.0, 2.0]]), jnp.array([[[4, 5], [5, 4]]])
+    bonus = Bonus(values, variants, ends, jnp.array([[10.0, 20.0]]), 1)
+    following = bonus.following(np.array([[[6, 0], [5, 0]]]), 1)
+    assert following.tolist() == [[[0, 0, 0, 0, 0, 13, 0], [0, 0, 0, 0, 22, 0, 22]]]
+    assert bonus.gained(np.array([[[6, 5, 4, END]]])).tolist() == [[15]]

@@ -1,6 +1,5 @@
 import math
 from functools import partial
-from itertools import pairwise
 
 import jax
 import numpy as np
@@ -9,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scp_jax.decoding.beam import beam_search
-from scp_jax.decoding.consensus import expected_similarity, most_agreed, similarity
+from scp_jax.decoding.consensus import agreement, similarity
 from scp_jax.decoding.search import Hypotheses
 from scp_jax.text.vocabulary import END, PAD
 from tests.support import markov
@@ -18,7 +17,6 @@ from tests.support.cider import CiderD
 READER = markov.reader(901)
 captions = st.lists(st.sampled_from([4, 5, 6, 900]), min_size=1, max_size=9)
 compiled_similarity = jax.jit(partial(similarity, log_ranks=READER.tokens.log_ranks))
-compiled_expectation = jax.jit(partial(expected_similarity, log_ranks=READER.tokens.log_ranks))
 
 
 class ByRank(CiderD):
@@ -36,30 +34,14 @@ def test_similarity_equals_an_independent_cider_d(candidate, reference):
     assert 10 * found == pytest.approx(ByRank([])(candidate, [reference]), abs=1e-5)
 
 
-@given(captions, captions, st.integers(0, 99))
-def test_expected_similarity_equals_a_sum_over_the_distinct_ngrams(first, second, seed):
-    listed = [(4,), (6,), (900,), (4, 5), (5, 5), (900, 6)]
-    keys = np.array([g[0] * 2**16 + g[1] if g[1:] else g[0] for g in listed], "u4")
-    chances, weight = np.random.default_rng(seed).random((2, 6)), ByRank([]).weight
-    words = np.array([[padded(first, 10)], [padded(second, 10)]])
-    found = compiled_expectation(words, keys, chances)
-    for row, caption in enumerate([first, second]):
-        chance, expected = dict(zip(listed, chances[row], strict=True)), 0
-        for order, own in enumerate([set(zip(caption)), set(pairwise(caption))], 1):
-            shared = sum(weight(g) ** 2 * chance.get(g, 0) for g in own)
-            theirs = sum(weight(g) ** 2 * p for g, p in chance.items() if len(g) == order)
-            expected += shared and shared / math.sqrt(theirs * sum(weight(g) ** 2 for g in own))
-        assert found[row, 0] == pytest.approx(expected, abs=1e-5)
-
-
-def test_without_ngrams_nothing_is_expected():
-    assert compiled_expectation(np.array([[[5, END]]]), np.zeros(0, "u4"), np.zeros((1, 0))) == 0
+def most_agreed(beam, search, samples):
+    return beam.best(agreement(beam, search, samples, READER), 1)
 
 
 def test_with_many_samples_the_choice_has_the_highest_expected_cider():
     table = markov.chain(3, images=12)
     beam = beam_search(markov.search(table, 5), keep=5)
-    chosen, changed = most_agreed(beam, markov.search(table, 500), 4000, READER), 0
+    chosen, changed = most_agreed(beam, markov.search(table, 500), 4000), 0
     for row, own in enumerate(table):
         drawn = {c: markov.chance(own, c, 0.02) for c in markov.all_captions(own)}
         expected = {
@@ -76,24 +58,11 @@ def test_with_many_samples_the_choice_has_the_highest_expected_cider():
 def test_the_choice_does_not_depend_on_the_batch():
     table = markov.chain(4).repeat(16, axis=0)
     search = markov.search(table, 5)
-    assert (
-        len(np.unique(most_agreed(beam_search(search, keep=5), search, 5, READER).words, axis=0))
-        == 1
-    )
+    assert len(np.unique(most_agreed(beam_search(search, keep=5), search, 5).words, axis=0)) == 1
 
 
 def test_an_empty_place_in_the_beam_is_never_chosen():
     words = np.array([[padded([900], 4), padded([4, 5, 6], 4)]])
     beam = Hypotheses(words, np.array([[-9.0, -np.inf]]))
-    chosen = most_agreed(jax.device_put(beam), markov.search(markov.chain(0), 50), 50, READER)
+    chosen = most_agreed(jax.device_put(beam), markov.search(markov.chain(0), 50), 50)
     assert markov.unpadded(chosen.words[0, 0]) == (900, END)
-
-
-def test_a_bonus_is_worth_as_much_as_that_mean_similarity():
-    table = np.full_like(markov.chain(0), -50)
-    table[..., 5], table[:, :, 5, END] = 0, 20  # Every sample is the one word 5.
-    words = np.array([[padded([5], 4), padded([6], 4)]])
-    beam = jax.device_put(Hypotheses(words, np.zeros((1, 2))))
-    for bonus, chosen in ((0.24, 5), (0.26, 6)):  # One word has one of the four orders of n-gram.
-        found = most_agreed(beam, markov.search(table, 4), 10, READER, bonus=np.array([[0, bonus]]))
-        assert found.words[0, 0, 0] == chosen

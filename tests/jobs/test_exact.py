@@ -89,7 +89,7 @@ def test_an_export_has_no_record_of_one_caption_or_one_file(run, exported):
     assert language.lexicon
     assert not [pair for pair in language.lexicon if names & {*pair[:2]}]
     for own, has_names in ((saved, True), (model, False)):
-        index, (vectors, probe) = own.index().captions, own.matcher()
+        index, (vectors, probe, *_) = own.index().captions, own.matcher()
         indexed = {language.concepts[n] for n in index.concepts[index.concepts >= 0]}
         matched = {language.tokens.words[n] for n in (*vectors.words, *probe.ngrams % 2**16)}
         assert [bool(names & indexed), bool(names & matched)] == [has_names] * 2

@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from scp_jax.batches.inputs import Inputs, stack_images
-from scp_jax.concepts.probe import fit_probe
+from scp_jax.concepts.probe import Captioned, count_ngrams, fit_probe
+from scp_jax.concepts.weights import START
 from scp_jax.concepts.word_vectors import fit_word_vectors
 from scp_jax.config import changed
 from scp_jax.datasets.annotations.read import read_annotations
@@ -25,7 +26,7 @@ from scp_jax.storage.saved_model import open_model
 from scp_jax.storage.training_data import TrainingData
 from scp_jax.text.corpus import Corpus
 from scp_jax.text.words import tokenize
-from tests.support.cli import TINY, read_json, snapshot
+from tests.support.cli import TINY, read_json, read_log, snapshot
 from tests.support.towers import RETRIEVING, fake_towers, vector
 
 
@@ -77,15 +78,42 @@ def test_the_matcher_knows_the_training_split_alone(run):
     saved, training = open_model(str(run)), read_annotations([run / "scenes"]).split("train")
     stored = FeatureStore(run / "features").read_regions([e.name for e in training])
     images, language = unit(np.array([own.features[-1] for own in stored])), saved.spec.language
-    probe = fit_probe(
-        images, Corpus.from_captions(e.captions for e in training), language.vocabulary
+    corpus, ngrams = (
+        Corpus.from_captions(e.captions for e in training),
+        saved.matcher().probe.ngrams,
     )
+    counts = count_ngrams(corpus, language.vocabulary, ngrams, 3)
+    probe = fit_probe(Captioned(images, corpus), ngrams, counts)
     vectors, concepts, *_ = saved.index().captions
     expected = fit_word_vectors(vectors, concepts, len(vectors), images.mean(axis=0), language)
-    assert len(probe.ngrams)
+    assert len(probe.edges)
     matcher = saved.matcher()
     jax.tree.map(partial(assert_allclose, atol=1e-4), matcher.word_vectors, expected)
     jax.tree.map(partial(assert_allclose, atol=3e-4), matcher.probe, probe)
+
+
+def test_each_stage_has_weights_of_its_own(run):
+    xe, scst = (open_model(str(run), stage).matcher().weights for stage in ("xe", "scst"))
+    assert len({xe, scst, START}) == 3
+
+
+def test_users_see_the_edges_that_validation_has_measured(cli, run):
+    examples = read_annotations([run / "scenes"]).split("val")
+    images = [run / "scenes/images" / example.name for example in examples]
+    right = []
+    lines = cli.ok("caption", "--model", run, *images, "--json").json_lines()
+    for example, line in zip(examples, lines, strict=True):
+        chances = [edge["weight"] for edge in line["edges"]]
+        assert 0 < len(chances) <= 10
+        assert chances == sorted(chances, reverse=True)
+        pairs = [(edge["from"], edge["to"]) for edge in line["edges"]]
+        assert {*sum(pairs, ())} <= {concept["word"] for concept in line["concepts"]}
+        texts = map(tokenize, example.captions)
+        said = {(a, b) for own in texts for n, a in enumerate(own) for b in own[n + 1 : n + 4]}
+        right += [pair in said for pair in pairs[:5]]
+    logged = [row for row in read_log(run) if "val/edge_precision" in row][-1]
+    assert logged["val/edge_precision"] == pytest.approx(np.mean(right))
+    assert 0 < logged["val/edge_recall"] < 1
 
 
 def test_every_way_to_caption_matches(run):
@@ -114,8 +142,8 @@ def test_every_way_to_caption_matches(run):
 
 def test_a_model_that_does_not_retrieve_can_match_after_its_training(cli, run, tmp_path):
     plain = (
-        *(flag for flag in RETRIEVING if "nodes" not in flag), "--config.model.neighbours=0",
-        "--config.model.name=transformer", "--config.scst.epochs=0",
+        *(flag for flag in RETRIEVING if "nodes" not in flag and "graph" not in flag),
+        "--config.model.neighbours=0", "--config.model.name=transformer", "--config.scst.epochs=0",
         "--workdir", own := tmp_path / "run",
     )  # fmt: skip
     cli.ok(*plain, "--config.decode.match_weight=0")
@@ -136,15 +164,14 @@ def test_a_model_that_does_not_retrieve_can_match_after_its_training(cli, run, t
 
 
 @pytest.mark.parametrize(
-    "settings",
-    [{"extractor.name": "clip_vit"}, {"extractor.pooled_vector": False}, {"data.text_only": True}],
+    "settings", [{"extractor.name": "clip_vit"}, {"extractor.pooled_vector": False}]
 )
 def test_matching_is_off_where_there_is_nothing_to_match_with(run, settings, caplog):
     config = open_model(str(run)).spec.config
     caplog.set_level("INFO", "scp_jax")
     assert matching_if_possible(config).decode.match_weight == 3
     off = matching_if_possible(changed(config, settings))
-    assert off.decode.match_weight == 0
+    assert (off.decode.match_weight, off.model.graph) == (0, "pmi")
     assert matching_if_possible(off) == off
     assert caplog.text.count("decode.match_weight is 0") == 1
 

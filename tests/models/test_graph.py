@@ -3,10 +3,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from scp_jax.models.graph import MlpGraphLayer, as_relations, lexicon_graph
+from scp_jax.batches.types import ImageBatch
+from scp_jax.models.graph import MlpGraphLayer, as_relations, lexicon_graph, predicted_graph
 from scp_jax.models.interface import ConceptEdits
 from scp_jax.models.naming import name_nodes
+from scp_jax.text.language import Language
 from scp_jax.text.lexicon import LEFT, NO_EDGE, RIGHT, SELF
+from scp_jax.text.vocabulary import SPECIAL_TOKENS
 from tests.support import paper
 from tests.support.tiny import randomised, tiny
 
@@ -21,6 +24,16 @@ def test_device_graph_joins_what_the_lexicon_pairs():
         words = [language.concepts[name] for name in row]
         assert_array_equal(relations, paper.graph(words, language.lexicon))
     assert {LEFT, RIGHT} <= set(built.flat)
+
+
+def test_a_predicted_graph_joins_each_images_own_edges():
+    language = Language((*SPECIAL_TOKENS, "red", "dog", "ball"), ("ball", "dog", "red"), ())
+    red_dog, red_ball = 4 << 16 | 5, 4 << 16 | 6
+    images = ImageBatch(None, None, None, edges=np.array([[red_dog, 0], [0, red_ball]], "u4"))
+    built = predicted_graph(np.array([[2, 1, 0]] * 2), language, images)
+    assert np.argwhere(built == RIGHT).tolist() == [[0, 0, 1], [1, 0, 2]]
+    assert np.argwhere(built == LEFT).tolist() == [[0, 1, 0], [1, 2, 0]]
+    assert np.count_nonzero(built != NO_EDGE) == 4
 
 
 def test_a_removed_concept_gives_way_to_the_next_best():

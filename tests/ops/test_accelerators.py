@@ -26,6 +26,7 @@ from tests.support.tiny import RETRIEVING, SETTINGS, tiny
 ONE_LAYER = {f"model.{part}_layers": 1 for part in ("encoder", "concept", "graph", "decoder")}
 WORDS = RETRIEVING | {"model.tied_embeddings": True, "extractor.pooled_vector": True}
 MATCHING = {"extractor.name": "siglip", "decode": {"match_weight": 1, "samples": 4}}
+MATCHING |= {"model.graph": "predicted"}
 # A GPU that must repeat its results does these one row at a time.
 SLOW_SCATTER = r'stablehlo\.scatter"(?!.*unique_indices = true)'
 

@@ -41,5 +41,7 @@ def test_a_compressed_index_loses_only_rounding_of_what_its_components_span(
     assert_array_equal(found.marks, whole.marks)
     assert (tmp_path / FILE).stat().st_size < 300_000 + 300 * count
     wide, pooled = as_index(found, RUN), np.random.default_rng(1).normal(size=(9, 768)).astype("f2")
-    assert_array_equal(index.retrieve(pooled), wide.retrieve(pooled))
+    (shares, means), expected = index.retrieve(pooled), wide.retrieve(pooled)
+    assert_array_equal(shares, expected[0])
+    np.testing.assert_allclose(means, expected[1], atol=1e-3)
     assert_allclose(index.centre, wide.centre, atol=1e-5)

@@ -21,6 +21,7 @@ RETRIEVING = (
     *TINY, "--config.model.nodes=words", "--config.model.neighbours=1024",
     "--config.extractor.pooled_vector=true", "--config.model.hub_penalty=0.5",
     "--config.decode.match_weight=3", "--config.decode.samples=4",
+    "--config.model.graph=predicted",
 )  # fmt: skip
 
 

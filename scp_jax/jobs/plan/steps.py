@@ -13,8 +13,8 @@ import numpy as np
 from scp_jax.batches.packing import CAPTIONS_PER_IMAGE
 from scp_jax.batches.types import Batch, blank_images
 from scp_jax.concepts.matcher import Matcher, blank_matcher
-from scp_jax.concepts.probe import MOST_NGRAMS
-from scp_jax.config import CAPTION_STAGES, Config, changed
+from scp_jax.concepts.weights import START
+from scp_jax.config import CAPTION_STAGES, Config, changed, needs_matcher
 from scp_jax.inference.prediction import Output
 from scp_jax.inference.predictor import Predictor
 from scp_jax.jobs.checks import check_names
@@ -134,15 +134,17 @@ class Planner:
         return Step(
             size,
             # With plain weights, whose products can be counted.
-            jax.make_jaxpr(predictor.search, static_argnums=0)(Output(), (plain, None), [images]),
+            jax.make_jaxpr(predictor.search, static_argnums=0)(
+                Output(), (plain, START, None), [images]
+            ),
             predictor.program(Output()),
-            ((devices.as_if_replicated(params), None), [images]),
+            ((devices.as_if_replicated(params), START, None), [images]),
         )
 
     def _matcher(self) -> Matcher | None:
-        if not matching_if_possible(self._config).decode.match_weight:
+        if not needs_matcher(matching_if_possible(self._config)):
             return None
-        return blank_matcher(len(self._language.concepts), MOST_NGRAMS, self._spec.channels)
+        return blank_matcher(len(self._language.concepts), self._spec.channels)
 
     def _plan(self, name: str) -> StepPlan:
         with for_platform(self._target.platform):
