@@ -59,6 +59,7 @@ def test_the_baseline_differs_from_the_best_only_in_its_concepts():
     assert [key for key in best if best[key] != baseline[key]] == [
         "recipe",
         "model.name",
+        "model.graph",
         "model.neighbours",
     ]
 

@@ -30,13 +30,13 @@ def read_vector(images: ImageBatch, from_text: bool) -> Float[Array, "batch widt
     return unit(images.nearest if from_text else images.pooled)  # type: ignore[type-var,return-value]
 
 
-def blank_matcher(words: int, width: int) -> Matcher:
+def blank_matcher(words: int, vocabulary: int, width: int) -> Matcher:
     """One of the largest size, with no meaning."""
 
     def ones(*shape: int) -> np.ndarray:
         return np.ones(shape, np.float16)
 
-    ids = np.arange(MOST_NGRAMS // 2, dtype=np.uint32)
+    ids = np.arange(min(MOST_NGRAMS // 2, vocabulary), dtype=np.uint32)
     ngrams, centre = np.hstack([ids, pair_key(np.ones_like(ids), ids)]), ones(width)
     return Matcher(
         WordVectors(np.arange(words), ones(words, width), centre, centre, ones(width, width)),

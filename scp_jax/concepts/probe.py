@@ -4,7 +4,7 @@ An edge is two words that the lexicon joins, in one order and at most a few word
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float, UInt32
@@ -42,7 +42,7 @@ class Probe(NamedTuple):
     def edges(self) -> UInt32[np.ndarray, " edges"]:
         return self.ngrams[self.words :]
 
-    def chances(self, vectors: Float[Array, "*batch width"]) -> Float[Array, "*batch ngrams"]:
+    def chances(self, vectors: Float[Any, "*batch width"]) -> Float[Array, "*batch ngrams"]:
         """That one caption has each n-gram."""
         return (vectors @ self.kernel.T.astype(np.float32) + self.bias).clip(0, 1)
 

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-_START_CAPTIONS = 100  # The starting weights count as much as so many validation captions.
-_MOST_GROWTH = 2.0  # The fit sees only what the first search found, and cannot reach far beyond.
+_SPREAD = 0.5  # How much the best weights differ between datasets, as a share of the starting ones.
+_LENGTH_SPREAD = 2.0
+_MOST_CHANGE = 2.0  # The fit sees only what the first search found, and cannot reach far beyond.
 
 
 class Evidence(NamedTuple):
@@ -30,22 +31,39 @@ START = Evidence(40.0, -1.0, 40.0, 230.0, 250.0, 15.0, 24.0)
 def fit_weights(
     evidence: Sequence[Float[np.ndarray, "captions kinds"]],
     cider: Sequence[Float[np.ndarray, " captions"]],
-    references: int,
 ) -> Evidence:
     """Regresses the CIDEr of each validation image's candidates on their evidence."""
-    x, y = (np.concatenate([own - own.mean(axis=0) for own in each]) for each in (evidence, cider))
-    columns, share = Evidence(*x.T), references / (references + _START_CAPTIONS)
 
-    def regress(inputs: Sequence[np.ndarray], start: Sequence[float], least: Any) -> np.ndarray:
-        # The least change that fits, so that evidence which never varies keeps its weight.
-        change = np.linalg.lstsq(np.transpose(inputs), y - np.dot(start, inputs), rcond=1e-6)[0]
-        return np.array(start) + share * np.maximum(change, np.subtract(least, start))
+    def regress(**start: float) -> np.ndarray:
+        columns = [Evidence._fields.index(name) for name in start]
+        first, is_length = np.array([*start.values()]), np.array([*start]) == "length"
+        spread = np.where(is_length, _LENGTH_SPREAD, _SPREAD * first)
+        fitted = _posterior([own[:, columns] for own in evidence], cider, first, spread)
+        return np.where(is_length, fitted, fitted.clip(first / _MOST_CHANGE**2))
 
-    least = Evidence(*[0] * len(START))._replace(length=-np.inf)
-    choice = regress(columns[:-1], START[:-1], least[:-1])
+    choice = regress(**dict(zip(Evidence._fields[:-1], START, strict=False)))
     # The search adds up a score word by word, so it has a regression of its own.
-    additive = columns.fluency, columns.word_cosines, columns.length
-    start = START.fluency, START.fluency * START.word_cosines, 0.0
-    fluency, cosines, _ = regress(additive, start, (0, 0, -np.inf))
-    nats = min(cosines / fluency, _MOST_GROWTH * START.word_cosines)
+    fluency, cosines, _ = regress(
+        fluency=START.fluency, word_cosines=START.fluency * START.word_cosines, length=0
+    )
+    nats = min(cosines / fluency, _MOST_CHANGE * START.word_cosines)
     return Evidence(*np.append(choice, nats).astype(np.float32))
+
+
+def _posterior(
+    inputs: Sequence[Float[np.ndarray, "captions kinds"]],
+    targets: Sequence[Float[np.ndarray, " captions"]],
+    start: Float[np.ndarray, " kinds"],
+    spread: Float[np.ndarray, " kinds"],
+) -> Float[np.ndarray, " kinds"]:
+    """Bayesian regression within each image, which leaves `start` as far as the images agree.
+
+    One image's captions are too alike to count as separate trials, so the noise is measured by
+    how the images' slopes differ.
+    """
+    centred = [(own - own.mean(axis=0)) * spread for own in inputs]
+    errors = (y - x @ start for x, y in zip(inputs, targets, strict=True))
+    slopes = np.array([error @ x for error, x in zip(errors, centred, strict=True)])
+    gram = np.sum([x.T @ x for x in centred], axis=0)
+    solved = np.linalg.lstsq(gram @ gram + slopes.T @ slopes, slopes.sum(axis=0))[0]
+    return np.asarray(start + spread * (gram @ solved))

@@ -93,7 +93,7 @@ def validated_weights(
         return START
     evidence = [np.array([own for _, own in candidates]) for candidates, _ in each]
     cider = np.split(np.array(scores["CIDEr"].each), np.cumsum([*map(len, evidence)])[:-1])
-    return fit_weights(evidence, cider, sum(len(captions) for _, captions in each))
+    return fit_weights(evidence, cider)
 
 
 def _some(validation: Sequence[Example]) -> Sequence[Example]:

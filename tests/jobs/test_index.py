@@ -155,7 +155,9 @@ def test_a_model_that_does_not_retrieve_can_match_after_its_training(cli, run, t
     assert after != before
     cli.ok("export", own, model := tmp_path / "model", "--public-data")
     assert not [*tmp_path.glob("*/index.safetensors")]
-    jax.tree.map(assert_array_equal, *(open_model(str(m)).matcher() for m in (model, run)))
+    exported, stored, retrieving = (open_model(str(m)).matcher() for m in (model, own, run))
+    jax.tree.map(assert_array_equal, exported, stored)
+    jax.tree.map(assert_array_equal, exported[:3], retrieving[:3])
     for options, expected in (((), after), (("--match-weight=0",), before)):
         output = tmp_path / f"{len(options)}.json"
         data = "--annotations", own / "scenes", "--metrics=cider"

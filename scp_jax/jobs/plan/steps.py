@@ -144,7 +144,8 @@ class Planner:
     def _matcher(self) -> Matcher | None:
         if not needs_matcher(matching_if_possible(self._config)):
             return None
-        return blank_matcher(len(self._language.concepts), self._spec.channels)
+        concepts, vocabulary = self._language.concepts, self._language.vocabulary
+        return blank_matcher(len(concepts), len(vocabulary), self._spec.channels)
 
     def _plan(self, name: str) -> StepPlan:
         with for_platform(self._target.platform):
