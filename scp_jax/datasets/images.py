@@ -141,7 +141,7 @@ def _upright_rgb(source: Image.Image) -> Image.Image:
     if isinstance(source, TiffImagePlugin.TiffImageFile) and source.tile:
         # Pillow turns a TIFF as it loads it, and would trip over the rest of its camera data.
         _orientation(source)
-        source.info.pop("xmp", None)
+        source.info["xmp"] = b""
         for tag in TiffTags.TAGS_V2_GROUPS.keys() & source.getexif():
             del source.getexif()[tag]
     image = bit_depth.load_8_bits(source)

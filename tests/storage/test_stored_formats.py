@@ -10,7 +10,6 @@ from PIL import Image
 
 from scp_jax.config import flatten
 from scp_jax.datasets.annotations.read import read_annotations
-from scp_jax.datasets.scenes import draw_scenes
 from scp_jax.features import store
 from scp_jax.features.hashes import among
 from scp_jax.storage import exported, run_folder
@@ -18,12 +17,13 @@ from scp_jax.storage.saved_model import open_model, training_data
 from tests.support.cli import TINY, read_json, read_log
 
 STORED = Path(__file__).parents[1] / "stored"
+SCENES = STORED / "scenes"  # Their very bytes, which another Pillow would compress otherwise.
 
 
 @pytest.fixture(params=sorted(STORED.glob("version-*")), ids=lambda path: path.name)
 def run(request, tmp_path):
     copy = shutil.copytree(request.param, tmp_path / "run")
-    draw_scenes(copy / "scenes", 20)
+    shutil.copytree(SCENES, copy / "scenes")
     return copy
 
 
@@ -46,11 +46,10 @@ def test_a_stored_feature_store_gives_every_images_features(run):
         )
 
 
-@pytest.mark.parametrize("model", sorted(STORED.iterdir()), ids=lambda path: path.name)
-def test_a_stored_model_gives_the_captions_that_it_gave(cli, model, tmp_path):
-    draw_scenes(tmp_path, 20)
+@pytest.mark.parametrize("model", sorted(STORED.glob("*-*")), ids=lambda path: path.name)
+def test_a_stored_model_gives_the_captions_that_it_gave(cli, model):
     expected = read_json(model / "expected.json")
-    images = [tmp_path / "images" / name for name in expected]
+    images = [SCENES / "images" / name for name in expected]
     lines = cli.ok("caption", "--model", model, *images, "--json").json_lines()
     for line, (caption, log_probability) in zip(lines, expected.values(), strict=True):
         assert line["caption"] == caption
@@ -67,7 +66,7 @@ def test_a_stored_run_goes_on_training(cli, run):
 @pytest.fixture
 def from_the_first_bundled_model(tmp_path):
     copy = shutil.copytree(STORED / "version-1", tmp_path / "run")
-    draw_scenes(copy / "scenes", 20)
+    shutil.copytree(SCENES, copy / "scenes")
     config = read_json(copy / "config.json")
     config["model"]["start_from"] = "bundled"
     (copy / "config.json").write_text(json.dumps(config))
