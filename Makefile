@@ -65,7 +65,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 	shellcheck --external-sources launch/*.sh tests/*.sh .ci/run
 
-.venv/.installed: pyproject.toml requirements.txt
+.venv/.installed: pyproject.toml requirements.txt requirements-caption.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
 	touch $@

@@ -26,7 +26,7 @@ case $action in
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     run tar -czf "$scratch/scp-jax.tar.gz" -C "$here/.." --exclude=__pycache__ \
-      scp_jax configs launch pyproject.toml requirements.txt README.md LICENSE
+      scp_jax configs launch pyproject.toml requirements.txt requirements-caption.txt README.md LICENSE
     # gcloud refuses to copy to several workers if an SSH agent holds keys, but not gcloud's own.
     ssh-add -T ~/.ssh/google_compute_engine.pub 2>/dev/null || unset SSH_AUTH_SOCK
     run "${machines[@]}" scp "$scratch/scp-jax.tar.gz" "$name:" "${place[@]}" --worker=all

@@ -5,10 +5,27 @@ from typing import TYPE_CHECKING
 from scp_jax.runtime.errors import UserError
 
 if TYPE_CHECKING:
-    from scp_jax.captioner import Alternative, Caption, Captioner, Concept, Edge, train
+    from scp_jax.captioner import (
+        Alternative,
+        Caption,
+        Captioner,
+        Concept,
+        Edge,
+        UnreadableImages,
+        train,
+    )
 
 __version__ = "0.1.0"
-__all__ = ["Alternative", "Caption", "Captioner", "Concept", "Edge", "UserError", "train"]
+__all__ = [
+    "Alternative",
+    "Caption",
+    "Captioner",
+    "Concept",
+    "Edge",
+    "UnreadableImages",
+    "UserError",
+    "train",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -14,7 +14,7 @@ from scp_jax.runtime import machine
 from scp_jax.runtime.errors import UserError, advice, nearest
 from scp_jax.runtime.stopping import Stopped
 
-_NAMES = "inspect plan extract evaluate caption score compare grid report export"
+_NAMES = "inspect plan extract evaluate caption serve score compare grid report export"
 COMMANDS = {name: importlib.import_module(f"scp_jax.commands.{name}") for name in _NAMES.split()}
 
 
@@ -32,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
+    except ModuleNotFoundError as error:
+        print(f"error: {error}. For all of scp-jax, run: pip install '.[serve]'", file=sys.stderr)
     except BrokenPipeError:
         pass  # The reader of our output, such as `head`, has all that it wants.
     except OSError as error:

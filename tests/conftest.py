@@ -1,4 +1,5 @@
 import importlib.metadata
+import logging
 import os
 import shutil
 import sys
@@ -27,6 +28,7 @@ from tests.support.cli import TINY, Cli
 
 jax.config.update("jax_num_cpu_devices", 4)
 collect_garbage_rarely()
+logging.getLogger("scp_jax").setLevel(logging.WARNING)  # Importing the API would hide warnings.
 # Accelerators round float32 products more coarsely than the comparisons here allow.
 jax.config.update("jax_default_matmul_precision", "highest")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -45,7 +45,7 @@ def program(tmp_path_factory):
 @pytest.mark.heavy
 def test_it_trains_smoke_and_reports_on_it(program, tmp_path):
     printed = program(tmp_path, "--config", "smoke")
-    assert all(text in printed for text in ("CIDEr", "caption:", "concepts:"))
+    assert all(text in printed for text in ("CIDEr", "caption:", "concepts:", "has passed"))
     assert list(read_json(tmp_path / "runs/smoke/metrics.json")) == ["xe", "scst"]
     assert read_json(tmp_path / "runs/smoke/made_by.json")[0]["commit"] == commit()
     assert list(tmp_path.glob("scp-jax/compiled/*step*"))
@@ -77,3 +77,18 @@ def test_the_example_reward_shortens_the_captions(program, tmp_path):
     program(tmp_path, *command, "--config.scst.reward=cider", "--workdir=runs/plain")
     own, plain = (read_log(tmp_path / "runs" / name)[-1]["words"] for name in ("reward", "plain"))
     assert own < plain - 0.5
+
+
+@pytest.mark.heavy
+def test_the_slim_install_captions_and_names_what_else_it_lacks(public_data, tmp_path):
+    run(sys.executable, "-m", "venv", venv := tmp_path / "venv")
+    pip, program = (venv / "bin/pip", "install", "--quiet", "--no-compile"), venv / "bin/scp-jax"
+    run(*pip, "-r", ROOT / "requirements-caption.txt", "fastapi", "uvicorn")
+    run(*pip, "--no-deps", ROOT)
+    dogs = public_data / "flickr8k/images/3385593926_d3e9c21170.jpg"
+    own = {"cwd": tmp_path, "env": os.environ | {"XLA_FLAGS": ""}}
+    assert "dogs" in run(program, "caption", dogs, **own).split()
+    run(venv / "bin/python", "-c", "import scp_jax.captioner, scp_jax.server.app", **own)
+    done = subprocess.run([program, "--config=smoke"], capture_output=True, text=True, **own)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith("error: No module named")

@@ -2,14 +2,11 @@
 
 import argparse
 import dataclasses
-import itertools
 import json
 import logging
-import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from scp_jax.commands.options import (
     MODEL_HELP,
@@ -19,11 +16,9 @@ from scp_jax.commands.options import (
     read_model_options,
 )
 from scp_jax.commands.tables import write_csv_row
-from scp_jax.runtime.errors import UserError, some_of
+from scp_jax.runtime.errors import UserError
 
 if TYPE_CHECKING:
-    from scp_jax.datasets.image_files import EncodedImage
-    from scp_jax.inference.prediction import Prediction
     from scp_jax.jobs.caption import Outcome
 
 log = logging.getLogger(__name__)
@@ -79,6 +74,8 @@ def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.overwrite and not options.sidecar:
         raise UserError("--overwrite replaces sidecar files. Add --sidecar, or leave it out.")
+    from scp_jax.datasets.given_images import find_images, named
+    from scp_jax.datasets.image_files import ImageFile
     from scp_jax.inference.prediction import Output
     from scp_jax.jobs.caption import CaptionJob, Outcome
     from scp_jax.runtime.progress import beside_bars, stream_bar
@@ -86,7 +83,7 @@ def run(options: argparse.Namespace) -> int:
 
     output = Output(bool(options.report), options.sentence, options.top)
     # As text, the names of a million images are still small.
-    names, stored = _find_images(options.images, options.image_column)
+    names, stored = find_images(options.images, options.image_column)
     if stored and options.sidecar:
         raise UserError(
             f"{next(iter(stored))} can have no sidecar, as it is no file. Use --csv or --json."
@@ -94,7 +91,7 @@ def run(options: argparse.Namespace) -> int:
     sidecars, refused = _plan_sidecars(names if options.sidecar else [], options.overwrite)
     names = [*sidecars] if options.sidecar else names
     for file, error in refused:
-        _print(Outcome(file, error), options)
+        _print(Outcome(str(file), ImageFile(file), error), options)
     if not names:
         return int(bool(refused))
     if options.report:
@@ -103,58 +100,22 @@ def run(options: argparse.Namespace) -> int:
         page.check_target(options.report, len(names))
     model = open_model(options.model, options.stage, read_model_options(options))
     job, failed, shown = CaptionJob(model, options.judge, len(names)), bool(refused), []
-    outcomes = job(names, stored, options.wanted, options.unwanted, output)
+    outcomes = job(named(names, stored), options.wanted, options.unwanted, output)
     if options.csv:
         more = ["rank", "probability"] * bool(options.top) + [job.score_name] * bool(options.judge)
         write_csv_row(sys.stdout, ["image", "caption", "log_probability", "concepts", *more])
     with stream_bar("caption", len(names), "image") as bar:
         for outcome in outcomes:
             if options.sidecar:
-                outcome = _written(outcome, Path(sidecars[str(outcome.file)]), options.overwrite)
+                outcome = _written(outcome, Path(sidecars[outcome.name]), options.overwrite)
             failed |= isinstance(outcome.result, UserError)
             with beside_bars():
-                _print(outcome, options, bool(job.bias))
+                _print(outcome, options)
             bar.update()
             shown += [outcome] if options.report else []
     if options.report:
         page.write_captions_page(options.report, model, shown, job.bias)
     return int(failed)
-
-
-def _find_images(paths: list[Path], column: str) -> tuple[list[str], dict[str, "EncodedImage"]]:
-    """Returns every image's name, and the images that lie inside Parquet and tar files."""
-    from scp_jax.datasets.annotations.folders import SHARDS
-    from scp_jax.datasets.annotations.read import read_stored_images
-    from scp_jax.datasets.dataset import Reading, described
-
-    names: list[str] = []
-    stored: dict[str, EncodedImage] = {}
-    readings: list[Reading] = []
-    for file in (file for given in paths for file in _files(given)):
-        if file.suffix.lower() in SHARDS:
-            inside = read_stored_images(file, column)
-            images = {f"{file}/{name}": image for name, image in inside.stored.items()}
-            names += images
-            stored |= images
-            readings += inside.readings
-        else:
-            names.append(str(file))
-    for sentence in described(readings):
-        log.info("%s", sentence)
-    return names, stored
-
-
-def _files(given: Path) -> Iterator[Path]:
-    from scp_jax.datasets.annotations.folders import shards_in
-    from scp_jax.datasets.image_files import images_below
-
-    found = images_below(given) if os.path.isdir(given) else iter([given])
-    shards = shards_in(given) if os.path.isdir(given) else []
-    if (first := next(found, None)) is None and not shards:
-        raise UserError(f"{given} holds no images. Give a folder with JPEG, PNG or HEIC files.")
-    if first and shards:
-        log.warning("Left out %s. To caption the images inside, name them.", some_of(shards))
-    yield from itertools.chain([first], found) if first else shards
 
 
 def _plan_sidecars(
@@ -186,16 +147,13 @@ def _written(outcome: "Outcome", sidecar: Path, overwrite: bool) -> "Outcome":
     return outcome
 
 
-def _print(outcome: "Outcome", options: argparse.Namespace, biased: bool = False) -> None:
-    file, result, scores = str(outcome.file), outcome.result, outcome.scores
+def _print(outcome: "Outcome", options: argparse.Namespace) -> None:
+    file, result, scores = outcome.name, outcome.result, outcome.scores
     if isinstance(result, UserError):
         print(f"error: {result}", file=sys.stderr)
-        if options.json:
-            print(json.dumps({"image": file, "error": str(result)}))
-    elif options.json:
-        judged = {**scores, "judge_is_extractor": biased} if scores else {}
-        print(json.dumps({"image": file, **_described(result), **judged}))
-    else:
+    if options.json:
+        print(json.dumps(outcome.as_json()))
+    elif not isinstance(result, UserError):
         rounded, words = [round(x, 1) for x in scores.values()], [c.word for c in result.concepts]
         captions = [(a.text, a.log_probability, a.probability) for a in result.alternatives]
         captions = captions or [(result.caption, result.log_probability, 0.0)]
@@ -208,21 +166,3 @@ def _print(outcome: "Outcome", options: argparse.Namespace, biased: bool = False
             else:
                 print(file, text.translate(_ONE_LINE), *ranked[1:], *judge, sep="\t")
     sys.stdout.flush()  # A pipe would hold the lines back.
-
-
-def _described(prediction: "Prediction") -> dict[str, Any]:
-    alternatives = [
-        {
-            "caption": own.text,
-            "log_probability": own.log_probability,
-            "probability": own.probability,
-        }
-        for own in prediction.alternatives
-    ]
-    return {
-        "caption": prediction.caption,
-        "log_probability": prediction.log_probability,
-        "concepts": [dataclasses.asdict(concept) for concept in prediction.concepts],
-        "edges": [{"from": e.source, "to": e.target, "weight": e.weight} for e in prediction.edges],
-        **({"alternatives": alternatives} if alternatives else {}),
-    }

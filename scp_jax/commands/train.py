@@ -50,7 +50,10 @@ def run(options: argparse.Namespace) -> int:
     ):
         raise UserError("Give both --host I/N and --coordinator ADDRESS:PORT, which is host 0's.")
     if not (host or options.distributed):
-        return _train(*read(), options.command)
+        _train(*read(), options.command)
+        if options.config == "smoke":
+            print("\nsmoke has passed: scp-jax works here. So small a model writes wrong captions.")
+        return 0
     # A mistake shows at once. A run folder that is out of reach may be so for this host alone,
     # so that is tried again when the others can be told.
     with contextlib.suppress(OSError):
@@ -60,10 +63,11 @@ def run(options: argparse.Namespace) -> int:
     with hosts.joined(host, options.coordinator):
         if not hosts.is_first():
             logging.getLogger("scp_jax").setLevel(logging.ERROR)  # The first host says it all.
-        return _train(*hosts.together(read), options.command)
+        _train(*hosts.together(read), options.command)
+    return 0
 
 
-def _train(config: "Config", workdir: Path, command: list[str]) -> int:
+def _train(config: "Config", workdir: Path, command: list[str]) -> None:
     from scp_jax.features.texts import SCORED_ON_TEXT
     from scp_jax.jobs.train import train_run
     from scp_jax.runtime import hosts
@@ -71,7 +75,7 @@ def _train(config: "Config", workdir: Path, command: list[str]) -> int:
 
     results = train_run(config, workdir, command)
     if not hosts.is_first():
-        return 0
+        return
     rows = {
         f"{stage} {split}": scores
         for stage, result in results.items()
@@ -86,4 +90,3 @@ def _train(config: "Config", workdir: Path, command: list[str]) -> int:
         print(f"\n{sample.image}\n  caption:   {sample.caption}\n  reference: {sample.reference}")
         if sample.concepts:
             print(f"  concepts:  {', '.join(sample.concepts)}")
-    return 0

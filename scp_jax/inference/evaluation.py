@@ -13,7 +13,8 @@ from scp_jax.datasets.dataset import Example
 from scp_jax.inference.prediction import Output, Prediction
 from scp_jax.inference.predictor import Predictor
 from scp_jax.metrics.diagnostics import concept_diagnostics, edge_diagnostics
-from scp_jax.metrics.scores import Scores, Scoring, score_captions
+from scp_jax.metrics.score import Scores
+from scp_jax.metrics.scores import Scoring, score_captions
 from scp_jax.models.build import Params
 from scp_jax.runtime import hosts, stopping
 from scp_jax.runtime.prefetching import THREADS, chunks, prefetch

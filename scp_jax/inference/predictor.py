@@ -90,7 +90,7 @@ class Predictor:
         steering: Steering | None = None,
     ) -> list[Prediction]:
         """Captions the first `count` rows. Batches of one size share one compilation."""
-        program = self.program(replace(output, evidence=False))  # It always gives that.
+        program = self.program(Output(output.attention, top=output.top))  # The host does the rest.
         shared = params, Evidence(*np.array(self.weights, np.float32)), steering
         leaves, structure = jax.tree.flatten(program(shared, images))
         rows = zip(*(own[:count] for own in leaves), strict=True)

@@ -16,7 +16,7 @@ from scp_jax.datasets.sources import load_dataset
 from scp_jax.features.spec import FeatureSpec
 from scp_jax.features.texts import SCORED_ON_TEXT
 from scp_jax.metrics.counts import MISSING, UNKNOWN_DATA, UNKNOWN_DATA_NOTE, cell
-from scp_jax.metrics.scores import Scores
+from scp_jax.metrics.score import Scores
 from scp_jax.runtime import markdown
 from scp_jax.runtime.commit import commit
 from scp_jax.runtime.errors import UserError

@@ -1,7 +1,6 @@
 """The scores that check captions against their images: CHAIR, and a judge's such as CLIPScore."""
 
-import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -15,11 +14,9 @@ from scp_jax.metrics.chair import Chair
 from scp_jax.metrics.score import Ratios, Score
 from scp_jax.metrics.scores import Scoring
 from scp_jax.runtime.errors import UserError
-from scp_jax.runtime.prefetching import chunks, prefetch
+from scp_jax.runtime.prefetching import chunks
 from scp_jax.runtime.progress import progress_bar
-from scp_jax.vision.judges import Judge
-
-log = logging.getLogger(__name__)
+from scp_jax.vision.judges import Judge, bias, pixels_for
 
 
 class Grounding:
@@ -59,18 +56,6 @@ class Grounding:
         return bias(self._judge, model, features) if self._judge else ""
 
 
-def bias(judge: Judge, model: str, features: FeatureSpec) -> str:
-    """Warns if the judge is the model's own extractor, and returns that warning."""
-    if not judge.made(features):
-        return ""
-    warning = (
-        f"The judge is the extractor of {model}, so {judge.title} may favour that model: "
-        "both misread an image in the same way."
-    )
-    log.warning("%s", warning)
-    return warning
-
-
 def _pooled(judge: Judge, images: Sequence[EncodedImage]) -> Float[np.ndarray, "images channels"]:
     if missing := [image for image in images if image.stamp() is None]:
         raise UserError(
@@ -83,8 +68,3 @@ def _pooled(judge: Judge, images: Sequence[EncodedImage]) -> Float[np.ndarray, "
             parts.append(judge.pooled(batch).copy())
             bar.update(len(batch))
     return np.vstack(parts)
-
-
-def pixels_for(judge: Judge, images: Iterable[EncodedImage]) -> Iterator[np.ndarray]:
-    ahead = 2 * judge.batch_size
-    return prefetch(lambda own: judge.preprocessing.pixels(own.read(), own), images, ahead)

@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 # What each image adds to the numerator and to the denominator of a score.
 Ratios = Float[np.ndarray, "*runs images 2"]
+Scores = dict[str, float]
 
 
 class Score(NamedTuple):

@@ -13,7 +13,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 from scp_jax.metrics.java import ScorerError, stanford_tokenize
 from scp_jax.metrics.meteor import meteor
-from scp_jax.metrics.score import Score
+from scp_jax.metrics.score import Score, Scores
 from scp_jax.metrics.spice import spice
 from scp_jax.runtime.errors import UserError
 from scp_jax.runtime.registry import Registry
@@ -22,7 +22,6 @@ from scp_jax.text.words import spaced_tokens
 
 log = logging.getLogger(__name__)
 
-Scores = dict[str, float]
 Texts = Sequence[str]
 
 

@@ -3,16 +3,16 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from jaxtyping import Float
 
 from scp_jax.batches.objects import grid_cells
-from scp_jax.datasets.image_files import EncodedImage
-from scp_jax.datasets.images import decode_image
+from scp_jax.datasets.given_images import GivenImage, decoded
 from scp_jax.features.spec import FeatureSpec
 from scp_jax.inference.prediction import Prediction
+from scp_jax.jobs.caption import Outcome
 from scp_jax.report.graph import Arrow, Node, lay_out
 from scp_jax.runtime.errors import UserError
 
@@ -35,10 +35,10 @@ class Card:
     hallucinated: Sequence[str] = ()  # By CHAIR.
 
 
-def make_card(name: str, file: EncodedImage, prediction: Prediction, spec: FeatureSpec) -> Card:
+def make_card(name: str, file: GivenImage, prediction: Prediction, spec: FeatureSpec) -> Card:
     nodes, arrows = lay_out(prediction)
     try:
-        image = decode_image(file.read(), file)
+        image = decoded(file)
     except UserError as error:
         return Card(name, prediction.caption, str(error), nodes=nodes, arrows=arrows)
     boxes = grid_cells(spec, image.width / image.height) if spec.grid else prediction.boxes
@@ -60,3 +60,9 @@ def _attention(prediction: Prediction, regions: int) -> list[tuple[str, list[int
         gap, _, rest = rest.partition(word)
         words.append((gap + word, percent(weights[:regions])))
     return words if any(len(set(weights)) > 1 for _, weights in words) else []
+
+
+def outcome_card(own: Outcome, spec: FeatureSpec) -> Card:
+    if isinstance(own.result, UserError):
+        return Card(own.name, problem=str(own.result))
+    return replace(make_card(own.name, own.image, own.result, spec), scores=own.scores)

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from scp_jax.config import CAPTION_STAGES, flatten
@@ -18,7 +17,8 @@ from scp_jax.metrics.counts import cell
 from scp_jax.metrics.score import Score
 from scp_jax.metrics.scores import Scoring, score_images, totals
 from scp_jax.report import curves
-from scp_jax.report.cards import Card, make_card
+from scp_jax.report.cards import Card, make_card, outcome_card
+from scp_jax.report.templates import render
 from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage.results import Results
@@ -41,13 +41,7 @@ def check_target(target: Path, images: int = 0) -> None:
 def write_captions_page(
     target: Path, model: SavedModel, outcomes: Sequence[Outcome], note: str
 ) -> None:
-    def card(own: Outcome) -> Card:
-        if isinstance(own.result, UserError):
-            return Card(str(own.file), problem=str(own.result))
-        made = make_card(str(own.file), own.image, own.result, model.spec.features)
-        return dataclasses.replace(made, scores=own.scores)
-
-    galleries = {f"By {model.name}": [*map(card, outcomes)]}
+    galleries = {f"By {model.name}": [outcome_card(own, model.spec.features) for own in outcomes]}
     _write(target, title="Captions", galleries=galleries, note=note)
 
 
@@ -163,12 +157,6 @@ def _cards(model: SavedModel, shown: Dataset) -> dict[str, Card]:
 
 
 def _write(target: Path, **content: Any) -> None:
-    loader = jinja2.PackageLoader(__package__, "assets")
-    templates = jinja2.Environment(
-        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    html = templates.get_template("page.html").render(
-        content, chart_width=curves.WIDTH, chart_height=curves.HEIGHT
-    )
+    html = render("page.html", **content, chart_width=curves.WIDTH, chart_height=curves.HEIGHT)
     with files.atomic_writer(target) as file:
         file.write(html.encode(errors="replace"))  # A file's name need not be UTF-8.

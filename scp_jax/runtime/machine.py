@@ -9,6 +9,8 @@ from pathlib import Path
 
 import platformdirs
 
+from scp_jax.runtime.errors import UserError
+
 CACHE = platformdirs.user_cache_path("scp-jax")
 COMPILED = CACHE / "compiled"
 _DETERMINISTIC = "--xla_gpu_deterministic_ops"
@@ -56,6 +58,20 @@ def collect_garbage_rarely() -> None:
     Importing JAX and tracing make many objects that stay, and each collection visits them.
     """
     gc.set_threshold(50_000)
+
+
+def refuse_after_fork() -> None:
+    """A forked process lacks the threads that JAX has started, and would wait for them for ever."""
+    if _first_process() != os.getpid():
+        raise UserError(
+            "This process was forked from one that had used scp-jax, and JAX cannot run in it. "
+            'Load models only after the fork, or use multiprocessing.get_context("spawn").'
+        )
+
+
+@functools.cache
+def _first_process() -> int:
+    return os.getpid()
 
 
 @functools.cache

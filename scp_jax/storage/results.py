@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from scp_jax.metrics.scores import Scores
+from scp_jax.metrics.score import Scores
 from scp_jax.runtime import files
 from scp_jax.runtime.errors import UserError
 from scp_jax.storage.checkpoints import Progress

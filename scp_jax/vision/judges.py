@@ -1,16 +1,21 @@
 """Scores a caption by its image alone, in the way of CLIPScore (Hessel et al., 2021)."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float, UInt8
 
 from scp_jax.config import ExtractorConfig
+from scp_jax.datasets.given_images import GivenImage, decoded
 from scp_jax.features.spec import FeatureSpec, pooled_vector
 from scp_jax.features.vectors import unit
+from scp_jax.runtime.prefetching import prefetch
 from scp_jax.vision.clip import ClipTextTower
 from scp_jax.vision.extractors import Extractor
 from scp_jax.vision.siglip import TextTower
+
+log = logging.getLogger(__name__)
 
 # Each judge's score and extractor. The name CLIPScore belongs to the weights that its paper used.
 JUDGES = {
@@ -49,3 +54,20 @@ class Judge:
             captions = [_CLIP_PROMPT + caption for caption in captions]
         cosines = (unit(pooled) * unit(self._text(captions, self.batch_size))).sum(axis=1)
         return np.asarray(_SCALE * cosines.clip(min=0))
+
+
+def bias(judge: Judge, model: str, features: FeatureSpec) -> str:
+    """Warns if the judge is the model's own extractor, and returns that warning."""
+    if not judge.made(features):
+        return ""
+    warning = (
+        f"The judge is the extractor of {model}, so {judge.title} may favour that model: "
+        "both misread an image in the same way."
+    )
+    log.warning("%s", warning)
+    return warning
+
+
+def pixels_for(judge: Judge, images: Iterable[GivenImage]) -> Iterator[np.ndarray]:
+    ahead = 2 * judge.batch_size
+    return prefetch(lambda own: judge.preprocessing.fit(decoded(own)), images, ahead)

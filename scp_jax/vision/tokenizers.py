@@ -1,5 +1,6 @@
 """Loads the tokenizer of a text tower, and fits texts of any length to the tower."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ def load_tokenizer(
 
     `kind` is a class of transformers. Its AutoTokenizer warns of ids that are never used.
     """
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would ask for PyTorch.
     import transformers  # It is slow to import, and captioning needs none.
 
     names, folder = ("tokenizer_config.json", file), beside.parent

@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
+from scp_jax import Captioner
 from scp_jax.config import ExtractorConfig
 from scp_jax.vision.extractors import Extractor
 from scp_jax.vision.judges import Judge
@@ -100,6 +101,9 @@ def test_every_command_gives_the_judges_same_score_and_names_its_bias(cli, run_c
         shutil.copy(run_copy / "scenes/images" / result["image_id"], photos)
     captioned = cli.ok("caption", "--model", run_copy, photos, *judge)
     assert all(line["judge_is_extractor"] for line in captioned.json_lines())
+    assert [own.scores for own in Captioner.load(run_copy, judge="siglip").caption(photos)] == [
+        {"SmallScore": pytest.approx(line["SmallScore"])} for line in captioned.json_lines()
+    ]
     scores = [line["SmallScore"] for line in captioned.json_lines()]
     assert len(set(scores)) == 6
     mean = pytest.approx(np.mean(scores), abs=0.01)

@@ -21,6 +21,7 @@ COPIED = (
     "launch",
     "pyproject.toml",
     "requirements.txt",
+    "requirements-caption.txt",
     "README.md",
     "LICENSE",
 )

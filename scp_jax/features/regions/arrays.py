@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from scp_jax.datasets.image_files import file_stamp
@@ -33,6 +32,8 @@ def read_npz(path: Path) -> Iterator[RegionEntry]:
 
 
 def read_hdf5(path: Path) -> Iterator[RegionEntry]:
+    import h5py  # Captioning does without it.
+
     try:
         file, stamp = h5py.File(path), file_stamp(path)
     except OSError as error:
