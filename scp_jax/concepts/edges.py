@@ -14,7 +14,7 @@ from scp_jax.text.vocabulary import MAX_SIZE, PAD
 
 MOST_EDGES = 10
 _LEAST_CHANCE = 0.05
-_FLOOR = 0.01  # The probe cannot tell smaller chances apart.
+_FLOOR = 0.01  # The probe cannot tell an edge's smaller chances apart.
 # A logistic regression on Flickr8k's validation images gave these. See `fit_odds` for their order.
 _START = np.array([0.75, 1.15, 0.7, -0.2, 2.9])
 _START_PRECISION = 10.0

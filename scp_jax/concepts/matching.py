@@ -19,6 +19,7 @@ from scp_jax.features.vectors import unit
 from scp_jax.text.vocabulary import MAX_SIZE, PAD
 
 Scores = Float[Array, "batch captions"]
+_SMOOTHING = 0.03  # Or a rare word's lift would be mostly noise.
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,15 @@ class Matching:
         """In nats. An edge is worth as much beside the log-probability as it is in the choice."""
         weights, plain = self.matcher.weights, self._plain_bonus
         return plain._replace(
-            values=self.strength * weights.word_cosines * plain.values,
+            values=self.strength
+            * (weights.word_cosines * plain.values + weights.word_lifts * self._lifts),
             edge_values=self.strength * weights.edges / weights.fluency * plain.edge_values,
         )
 
     def evidence(self, found: Hypotheses, agreement: Scores) -> Evidence:
         words, tokens = self.reader(found.words), (found.words != PAD).sum(axis=-1).clip(1)
         word_cosines, edges = self._plain_bonus.parts(found.words)
+        word_lifts, _ = self._plain_bonus._replace(values=self._lifts).parts(found.words)
         return Evidence(
             fluency=found.log_probabilities / tokens,
             length=is_word(words).sum(axis=-1).astype(jnp.float32),
@@ -59,6 +62,7 @@ class Matching:
             words=self._expected_cosines(words),
             edges=edges / tokens,
             word_cosines=word_cosines / tokens,
+            word_lifts=word_lifts / tokens,
         )
 
     def scores(self, evidence: Evidence) -> Scores:
@@ -94,6 +98,15 @@ class Matching:
         cosines = cosines.at[:, own.words].set(self._whitened @ own.vectors.T)
         words = cosines[:, tokens.word_ids], jnp.asarray(tokens.variants)
         return Bonus(*words, self.edges.ends, self.edges.chances, self.reach)
+
+    @functools.cached_property
+    def _lifts(self) -> Float[Array, "batch vocabulary"]:
+        """The logarithm of each word's chance over its chance for an average image."""
+        probe, tokens = self.matcher.probe, self.reader.tokens
+        usual = probe.chances(jnp.asarray(self.matcher.word_vectors.image_centre, jnp.float32))
+        own = jnp.log((self._chances + _SMOOTHING) / (usual + _SMOOTHING))[:, : probe.words]
+        lifts = jnp.zeros((len(own), len(tokens.vocabulary)))
+        return lifts.at[:, probe.ngrams[: probe.words]].set(own)[:, tokens.word_ids]
 
     @functools.cached_property
     def _vectors(self) -> Float[Array, "batch width"]:

@@ -21,11 +21,12 @@ class Evidence(NamedTuple):
     words: Any  # The cosine that its words can expect with a reference's, by the probe.
     edges: Any  # The summed chances of the edges that it walks, a token.
     word_cosines: Any  # The summed cosines of its words with the image, a token.
+    word_lifts: Any  # The summed logarithms of how much likelier than usual they are, a token.
 
 
-# In points of CIDEr, as regression on Flickr8k's validation images gives them. The choice weighs
-# all but `word_cosines`, whose weight is in nats and serves the search.
-START = Evidence(40.0, -1.0, 40.0, 230.0, 250.0, 15.0, 24.0)
+# These suit Flickr8k's validation images. The choice weighs the first six, in points of CIDEr. The
+# last two serve the search, in nats.
+START = Evidence(40.0, -1.0, 40.0, 230.0, 250.0, 15.0, 14.0, 0.5)
 
 
 def fit_weights(
@@ -41,12 +42,13 @@ def fit_weights(
         fitted = _posterior([own[:, columns] for own in evidence], cider, first, spread)
         return np.where(is_length, fitted, fitted.clip(first / _MOST_CHANGE**2))
 
-    choice = regress(**dict(zip(Evidence._fields[:-1], START, strict=False)))
+    choice = regress(**dict(zip(Evidence._fields[:-2], START, strict=False)))
     # The search adds up a score word by word, so it has a regression of its own.
-    fluency, cosines, _ = regress(
-        fluency=START.fluency, word_cosines=START.fluency * START.word_cosines, length=0
+    cosines, lifts = START.fluency * np.array(START[-2:])
+    fluency, _, *words = regress(
+        fluency=START.fluency, length=0, word_cosines=cosines, word_lifts=lifts
     )
-    nats = min(cosines / fluency, _MOST_CHANGE * START.word_cosines)
+    nats = np.minimum(np.divide(words, fluency), _MOST_CHANGE * np.array(START[-2:]))
     return Evidence(*np.append(choice, nats).astype(np.float32))
 
 
