@@ -116,10 +116,11 @@ def test_both_papers_train_alike_on_two_devices_and_can_be_compared(cli, run, tm
 def test_a_trained_one_goes_on_to_a_caption_of_200_words(cli, run, photo, tmp_path):
     words = np.random.default_rng(0).choice(smolvlm.WHOLE.split()[:20], 200)
     caption, table = " ".join(words), tmp_path / "long.csv"
-    table.write_text(f"image,caption,split\n{photo},{caption},train\n")
+    # A name decides which images are held out, so it must be the same everywhere.
+    table.write_text(f"image,caption,split\nscene-00000.png,{caption},train\n")
     settings = (
         "data.scenes=0", f"data.annotations={table}", f"model.start_from={run}", "scst.epochs=0",
-        "xe.epochs=1", "xe.batch_size=1", "decode.beam_size=1",
+        "xe.epochs=1", "xe.batch_size=1", "decode.beam_size=1", f"data.images={photo.parent}",
     )  # fmt: skip
     cli.ok(*command(tmp_path / "run", *(f"--config.{own}" for own in settings)))
     assert read_json(tmp_path / "run/config.json")["text"]["max_words"] == 200
