@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
                 f"{model.name} needs each image's detected objects, which a request does not "
                 "have. Use `caption` with --detections."
             )
-        job = CaptionJob(model, options.judge)
+        job = CaptionJob(model, options.judge, small_batches=True)
         job.compile()
         app = make_app(job, options.max_megabytes, options.queue)
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))

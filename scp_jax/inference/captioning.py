@@ -23,13 +23,14 @@ from scp_jax.runtime.prefetching import THREADS, chunks, prefetch
 from scp_jax.storage.saved_model import SavedModel
 from scp_jax.vision.extractors import Extractor
 
-_IMAGES_PER_CORE = 2  # A larger batch is no faster on a CPU.
+_FEW_PER_CORE = 2  # A CPU works on so few at nine tenths of its best rate.
 
 
 class ImageCaptioner:
     """Any number of images takes one of two compiled sizes: a full batch, or on a CPU one image."""
 
-    def __init__(self, model: SavedModel) -> None:
+    def __init__(self, model: SavedModel, small_batches: bool = False) -> None:
+        """`small_batches` suits images that come a few at a time."""
         config = model.spec.config
         if config.extractor.name == IMPORTED:
             raise UserError(
@@ -42,7 +43,8 @@ class ImageCaptioner:
         self._predictor = Predictor([model.spec], matcher=model.matcher())
         self._params, self._index = self._predictor.prepare([model.params()]), model.index()
         self._on_cpu, most = jax.default_backend() == "cpu", config.extractor.batch_size
-        self.batch_size = min(most, _IMAGES_PER_CORE * THREADS) if self._on_cpu else most
+        few = min(most, _FEW_PER_CORE * THREADS)
+        self.batch_size = few if small_batches and self._on_cpu else most
 
     def __call__(
         self,

@@ -45,10 +45,16 @@ class Outcome:
 
 
 class CaptionJob:
-    def __init__(self, model: SavedModel, judge: str = "", most_images: int | None = None) -> None:
+    def __init__(
+        self,
+        model: SavedModel,
+        judge: str = "",
+        most_images: int | None = None,
+        small_batches: bool = False,
+    ) -> None:
         if judge:
             choose(JUDGES, judge, "judge")
-        self.model, self._captioner = model, ImageCaptioner(model)
+        self.model, self._captioner = model, ImageCaptioner(model, small_batches)
         self.batch_size, self._features = self._captioner.batch_size, model.spec.features
         at_once = min(self.batch_size, most_images or self.batch_size)
         self._judge = Judge(judge, at_once) if judge else None
