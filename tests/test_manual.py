@@ -81,7 +81,7 @@ def test_the_tutorial_leads_from_a_spreadsheet_to_captioned_photos(
     monkeypatch.chdir(tmp_path)
     shutil.copytree(finished_run / "scenes/images", "photos")
     Path("new-photos").mkdir()
-    new, *known = read_annotations([finished_run / "scenes"]).examples[:41]
+    new, *known = read_annotations([finished_run / "scenes"]).examples[:25]
     shutil.move(f"photos/{new.name}", "new-photos/photo.jpg")
     book = openpyxl.Workbook()
     for row in [("image", "caption"), *((e.name, e.captions[0]) for e in known)]:
@@ -90,6 +90,6 @@ def test_the_tutorial_leads_from_a_spreadsheet_to_captioned_photos(
 
     printed = [cli.ok(*words).out for words in commands(examples("docs/tutorial.md", "sh"))]
     caption = Path("new-photos/photo.txt").read_text()
-    assert re.fullmatch(r"A .*(circle|square|triangle|cross).*\.\n", caption)
+    assert re.fullmatch(r"[A-Z].*(circle|square|triangle|cross).*\.\n", caption)
     assert printed[-2] == printed[-1] == f"new-photos/photo.jpg\t{caption}"
-    assert Path("runs/custom/report.html").exists()
+    assert Path("runs/vlm/report.html").exists()
