@@ -49,6 +49,13 @@ def similarity(
     return cider_of_counts(idf, own, *of_reference)[..., 0]
 
 
+def repeated_pairs(words: Int[Array, "*batch length"]) -> Int[Array, "*batch"]:
+    """How many pairs of neighbouring words have come earlier in their caption."""
+    pairs = _ngrams(words)[..., 1, :]
+    is_repeat = jnp.tril(pairs[..., None] == pairs[..., None, :], -1).any(axis=-1)
+    return (is_repeat & (pairs > 0)).sum(axis=-1)
+
+
 def _weights(
     words: Int[Array, "*batch length"], log_ranks: LogRanks
 ) -> Float[Array, "*batch orders length"]:

@@ -19,7 +19,7 @@ from scp_jax.concepts.matching import Matching
 from scp_jax.concepts.weights import START, Evidence
 from scp_jax.config import DecodeConfig
 from scp_jax.decoding.beam import beam_search, nats_behind
-from scp_jax.decoding.consensus import agreement
+from scp_jax.decoding.consensus import agreement, repeated_pairs
 from scp_jax.decoding.ensemble import ensemble
 from scp_jax.decoding.repeats import without_repeats
 from scp_jax.decoding.search import Hypotheses, Search
@@ -41,6 +41,7 @@ from scp_jax.text.tokens import Written
 
 # The choice among captions counts words, and cannot see a broken format. The model can.
 _MOST_BEHIND = 2.5
+_REPEAT = 20.0  # In points of CIDEr. The matcher is blind to loops, if the search allows them.
 _LAST = -1e5  # Below any caption's score.
 
 
@@ -157,6 +158,8 @@ class Predictor:
         if matching:
             candidates = found, matching.evidence(found, scores)
             scores = matching.scores(candidates[1])
+            if decode.allow_repeats:
+                scores -= _REPEAT * repeated_pairs(reader(found.words))
         if language.is_exact:
             behind = nats_behind(found, decode.length_penalty, bonus)
             scores = jnp.where(behind > _MOST_BEHIND, _LAST - behind, scores)

@@ -1,5 +1,6 @@
 import math
 from functools import partial
+from itertools import pairwise
 
 import jax
 import numpy as np
@@ -8,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scp_jax.decoding.beam import beam_search
-from scp_jax.decoding.consensus import agreement, similarity
+from scp_jax.decoding.consensus import agreement, repeated_pairs, similarity
 from scp_jax.decoding.search import Hypotheses
 from scp_jax.text.vocabulary import END, PAD
 from tests.support import markov
@@ -32,6 +33,11 @@ def padded(words, length):
 def test_similarity_equals_an_independent_cider_d(candidate, reference):
     found = compiled_similarity(padded(candidate, 10), padded(reference, 10))
     assert 10 * found == pytest.approx(ByRank([])(candidate, [reference]), abs=1e-5)
+
+
+@given(captions)
+def test_a_pair_is_repeated_each_time_after_its_first(words):
+    assert repeated_pairs(padded(words, 10)) == len(words) - 1 - len({*pairwise(words)})
 
 
 def most_agreed(beam, search, samples):
