@@ -14,7 +14,7 @@ from scp_jax.concepts.matcher import Matcher, read_vector
 from scp_jax.concepts.weights import Evidence
 from scp_jax.decoding.bonus import Bonus
 from scp_jax.decoding.search import Hypotheses, is_word
-from scp_jax.decoding.words import WordReader, has_words, hashes
+from scp_jax.decoding.words import WordReader, came_before, has_words, hashes
 from scp_jax.features.vectors import unit
 from scp_jax.text.vocabulary import MAX_SIZE, PAD
 
@@ -52,17 +52,16 @@ class Matching:
 
     def evidence(self, found: Hypotheses, agreement: Scores) -> Evidence:
         words, tokens = self.reader(found.words), (found.words != PAD).sum(axis=-1).clip(1)
-        word_cosines, edges = self._plain_bonus.parts(found.words)
-        word_lifts, _ = self._plain_bonus._replace(values=self._lifts).parts(found.words)
+        plain = self._plain_bonus
         return Evidence(
             fluency=found.log_probabilities / tokens,
             length=is_word(words).sum(axis=-1).astype(jnp.float32),
             agreement=agreement,
             cosine=self._cosines(words),
             words=self._expected_cosines(words),
-            edges=edges / tokens,
-            word_cosines=word_cosines / tokens,
-            word_lifts=word_lifts / tokens,
+            edges=plain.by_edges(found.words) / tokens,
+            word_cosines=plain.by_words(found.words) / tokens,
+            word_lifts=plain._replace(values=self._lifts).by_words(found.words) / tokens,
         )
 
     def scores(self, evidence: Evidence) -> Scores:
@@ -84,7 +83,7 @@ class Matching:
         ids = probe.ngrams[: probe.words]
         theirs = jnp.zeros((len(words), len(squares)))
         theirs = theirs.at[:, ids].set(self._chances[:, : probe.words] * squares[ids])
-        is_first = is_word(words) & ~jnp.tril(words[..., None] == words[..., None, :], -1).any(-1)
+        is_first = is_word(words) & ~came_before(words)
         shared = jax.vmap(functools.partial(jnp.take, mode="fill", fill_value=0))(theirs, words)
         own = jnp.take(squares, words, mode="fill", fill_value=float(squares.max()))
         norms = jnp.sqrt(own.sum(axis=-1, where=is_first) * theirs.sum(axis=-1, keepdims=True))
@@ -93,20 +92,25 @@ class Matching:
     @functools.cached_property
     def _plain_bonus(self) -> Bonus:
         """Each word's cosine with the image, and each edge's chance."""
-        own, tokens = self.matcher.word_vectors, self.reader.tokens
-        cosines = jnp.zeros((len(self._vectors), len(tokens.vocabulary)))
-        cosines = cosines.at[:, own.words].set(self._whitened @ own.vectors.T)
-        words = cosines[:, tokens.word_ids], jnp.asarray(tokens.variants)
-        return Bonus(*words, self.edges.ends, self.edges.chances, self.reach)
+        own, variants = self.matcher.word_vectors, jnp.asarray(self.reader.tokens.variants)
+        cosines = self._by_token(own.words, self._whitened @ own.vectors.T)
+        return Bonus(cosines, variants, self.edges.ends, self.edges.chances, self.reach)
 
     @functools.cached_property
     def _lifts(self) -> Float[Array, "batch vocabulary"]:
         """The logarithm of each word's chance over its chance for an average image."""
-        probe, tokens = self.matcher.probe, self.reader.tokens
+        probe = self.matcher.probe
         usual = probe.chances(jnp.asarray(self.matcher.word_vectors.image_centre, jnp.float32))
         own = jnp.log((self._chances + _SMOOTHING) / (usual + _SMOOTHING))[:, : probe.words]
-        lifts = jnp.zeros((len(own), len(tokens.vocabulary)))
-        return lifts.at[:, probe.ngrams[: probe.words]].set(own)[:, tokens.word_ids]
+        return self._by_token(probe.ngrams[: probe.words], own)
+
+    def _by_token(
+        self, ids: np.ndarray, values: Float[Array, "batch ids"]
+    ) -> Float[Array, "batch vocabulary"]:
+        """Gives every spelling of those words its word's value, and other tokens 0."""
+        tokens = self.reader.tokens
+        by_word = jnp.zeros((len(values), len(tokens.vocabulary))).at[:, ids].set(values)
+        return by_word[:, tokens.word_ids]
 
     @functools.cached_property
     def _vectors(self) -> Float[Array, "batch width"]:

@@ -40,18 +40,17 @@ class Bonus(NamedTuple):
         return jnp.where(has_words(variants[so_far], len(variants)), 0, gains)
 
     def gained(self, captions: Captions) -> Float[Array, "batch captions"]:
-        return sum(self.parts(captions), start=jnp.zeros(()))
+        return self.by_words(captions) + self.by_edges(captions)
 
-    def parts(self, captions: Captions) -> list[Float[Array, "batch captions"]]:
-        """What the words have gained, and what the edges have."""
+    def by_words(self, captions: Captions) -> Float[Array, "batch captions"]:
         used = has_words(jnp.asarray(self.variants)[captions, 0], len(self.variants))
+        return jnp.where(used, self.values[:, None], 0).sum(axis=-1)
+
+    def by_edges(self, captions: Captions) -> Float[Array, "batch captions"]:
         targets = self._has(captions, 1)
         gaps = targets.argmax(axis=-1, keepdims=True) - jnp.arange(captions.shape[-1])
         walked = (self._has(captions, 0) & (gaps > 0) & (gaps <= self.reach)).any(axis=-1)
-        return [
-            jnp.where(used, self.values[:, None], 0).sum(axis=-1),
-            jnp.where(walked, self.edge_values[:, None], 0).sum(axis=-1),
-        ]
+        return jnp.where(walked, self.edge_values[:, None], 0).sum(axis=-1)
 
     def _has(self, captions: Captions, end: int) -> Bool[Array, "batch captions edges length"]:
         words = jnp.asarray(self.variants)[captions, 0][:, :, None]

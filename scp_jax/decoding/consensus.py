@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int, Integer, UInt32
 
 from scp_jax.decoding.sampling import sample
 from scp_jax.decoding.search import Hypotheses, Search, is_word
-from scp_jax.decoding.words import HASH_BASE, WordReader
+from scp_jax.decoding.words import HASH_BASE, WordReader, came_before
 from scp_jax.text.cider import ORDERS, cider_of_counts
 
 # Label smoothing spreads a tenth of the probability over all words, which would spoil most samples.
@@ -52,8 +52,7 @@ def similarity(
 def repeated_pairs(words: Int[Array, "*batch length"]) -> Int[Array, "*batch"]:
     """How many pairs of neighbouring words have come earlier in their caption."""
     pairs = _ngrams(words)[..., 1, :]
-    is_repeat = jnp.tril(pairs[..., None] == pairs[..., None, :], -1).any(axis=-1)
-    return (is_repeat & (pairs > 0)).sum(axis=-1)
+    return (came_before(pairs) & (pairs > 0)).sum(axis=-1)
 
 
 def _weights(

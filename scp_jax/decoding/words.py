@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, UInt32
+from jaxtyping import Array, Bool, Int, Integer, UInt32
 
 from scp_jax.text.tokens import Tokens
 from scp_jax.text.vocabulary import END, MAX_SIZE, PAD
@@ -93,3 +93,8 @@ class WordReader:
         texts = self.tokens.letters
         scales = np.array([pow(HASH_BASE, len(_digits(text)), 2**32) for text in texts], np.uint32)
         return scales * self.tokens.continues, hashes(texts)
+
+
+def came_before(ids: Integer[Array, "*batch length"]) -> Bool[Array, "*batch length"]:
+    """Whether each id is also at an earlier place in its row."""
+    return jnp.tril(ids[..., None] == ids[..., None, :], -1).any(axis=-1)

@@ -27,6 +27,7 @@ from scp_jax.text.vocabulary import MAX_SIZE
 
 # What the bundled model of version 1 had trained on: Flickr8k's training images.
 _BUNDLED_1_HASHES = Path(__file__).with_name("bundled_1_trained_on.json")
+_WORD_NATS_2 = 14.0  # What a word's cosine was worth to a search, times the stored strength.
 _REINSTALL = "Install scp-jax again."
 
 
@@ -56,7 +57,7 @@ def with_edges(
     first, second = np.divmod(arrays["ngrams"], MAX_SIZE)
     is_edge = np.isin([first, second], language.concept_word_ids()).all(axis=0) & (first != second)
     kept = (first == 0) | is_edge
-    nats = START.word_cosines * float(arrays["strength"])
+    nats = _WORD_NATS_2 * float(arrays["strength"])
     return arrays | {
         **{name: arrays[name][kept] for name in ("ngrams", "kernel", "bias")},
         "priors": np.zeros(is_edge.sum(), np.float16),
